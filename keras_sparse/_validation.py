@@ -1,0 +1,39 @@
+"""Checks on arguments, worded as Keras words its own."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import TypeVar
+
+Choice = TypeVar("Choice")
+
+
+def refuse(name: str, rule: str, value: object) -> ValueError:
+    """Return the error for an argument that breaks a rule."""
+    return ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
+
+
+def integer(name: str, value: object, minimum: int = 1) -> int:
+    """Return `value` as an int, if it is an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < minimum:
+        raise refuse(name, f"an integer of at least {minimum}", value)
+    return int(value)
+
+
+def number(name: str, value: object, interval: str = "(-inf, inf)") -> float:
+    """Return `value` as a float, if it is in an interval written like "[0, 1)"."""
+    low, high = map(float, interval[1:-1].split(","))
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    result = float(value) if is_real else math.nan  # type: ignore[arg-type]
+    above = result >= low if interval[0] == "[" else result > low
+    below = result <= high if interval[-1] == "]" else result < high
+    if not (above and below):
+        raise refuse(name, f"a number in {interval}", value)
+    return result
+
+
+def one_of(name: str, value: Choice, choices: Collection[Choice]) -> Choice:
+    """Return `value`, if it is among `choices`."""
+    if value not in list(choices):
+        raise refuse(name, f"one of {', '.join(map(repr, choices))}", value)
+    return value
