@@ -1,0 +1,107 @@
+"""What `load` returns, and the checks that every file of arrays goes through."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from keras_sparse.datasets._pixels import Format, full_scale, with_channels
+
+SPLITS = ("train", "test")
+
+# Images and their labels, as a file holds them.
+Split = tuple[np.ndarray, np.ndarray | None]
+
+# Every number up to the largest label gets a name, so an id column must be refused.
+_MAX_CLASSES = 1_000_000
+
+
+class ShowsShapes:
+    """Prints a result's arrays as shapes, not as pages of pixels."""
+
+    def __repr__(self) -> str:
+        fields = (f"{k}={getattr(v, 'shape', v)}" for k, v in vars(self).items())
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data(ShowsShapes):
+    """A training and a test split in memory, as `load` returns them.
+
+    Attributes:
+        x_train, x_test: float32 in [0, 1], `(rows, height, width, channels)`.
+        y_train, y_test: int64, `(rows,)`, or `None` for a split without labels.
+        class_names: The name of each label, the same for both splits.
+
+    Example:
+
+    >>> data = load("mnist_sample")
+    >>> data.class_names[7]
+    '7'
+    """
+
+    x_train: np.ndarray
+    y_train: np.ndarray | None
+    x_test: np.ndarray
+    y_test: np.ndarray | None
+    class_names: list[str]
+
+    def split(self, name: str) -> Split:
+        """Return the images and labels of the "train" or "test" split."""
+        return getattr(self, f"x_{name}"), getattr(self, f"y_{name}")
+
+
+def assemble(train: Split, test: Split, origin: Path, wanted: Format) -> Data:
+    """Check two splits against each other, and bring them to the form of `Data`."""
+    x_train, x_test = (with_channels(x, str(origin)) for x, _ in (train, test))
+    if x_train.shape[1:] != x_test.shape[1:]:
+        raise ValueError(
+            f"{origin} has training images of shape {x_train.shape[1:]} but test "
+            f"images of shape {x_test.shape[1:]}."
+        )
+    scale = full_scale([x_train, x_test], str(origin))
+    y_train, y_test = (
+        None if y is None else _label_column(y, len(x), f"the {name} split of {origin}")
+        for name, (x, y) in zip(SPLITS, (train, test), strict=True)
+    )
+    (y_train, y_test), class_names = _number([y_train, y_test], origin)
+    x_train, x_test = (wanted.batch(x, scale) for x in (x_train, x_test))
+    return Data(x_train, y_train, x_test, y_test, class_names)
+
+
+def _label_column(y: np.ndarray, rows: int, origin: str) -> np.ndarray:
+    if y.shape in [(rows,), (rows, 1)]:
+        return y.reshape(rows)
+    is_table = y.ndim == 2 and len(y) == rows and y.dtype.kind in "buif"
+    if is_table and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+        return y.argmax(axis=1)
+    raise ValueError(
+        f"Expected one label for each of the {rows} images in {origin}, but the "
+        f"labels have shape {y.shape}."
+    )
+
+
+def _number(
+    columns: list[np.ndarray | None], origin: Path
+) -> tuple[list[np.ndarray | None], list[str]]:
+    """Return int64 labels and their names. Numbers keep their values."""
+    given = [y for y in columns if y is not None]
+    if not given:
+        return columns, []
+    values = np.unique(np.concatenate(given))
+    if values.dtype.kind in "US":
+        names = values.astype(str)
+        return [
+            None if y is None else np.searchsorted(names, y.astype(str))
+            for y in columns
+        ], names.tolist()
+    values = values.astype(float)
+    valid = (values >= 0) & (values < _MAX_CLASSES) & (values == values.round())
+    if not valid.all():
+        raise ValueError(
+            f"{origin} has the label {values[~valid][0]:g}. Labels must be names, "
+            "or whole numbers that count the classes from 0."
+        )
+    return [None if y is None else y.astype(np.int64) for y in columns], [
+        str(label) for label in range(int(values.max(initial=-1)) + 1)
+    ]

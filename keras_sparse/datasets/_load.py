@@ -1,0 +1,56 @@
+"""Loading a data set into memory."""
+
+from collections.abc import Sequence
+
+from keras_sparse.datasets._data import Data
+from keras_sparse.datasets._sources import Source, open_source
+
+
+def load(
+    source: Source,
+    *,
+    size: int | Sequence[int] | None = None,
+    color_mode: str | None = None,
+    test_fraction: float = 0.2,
+    seed: int = 0,
+    data_dir: Source | None = None,
+    download: bool = True,
+) -> Data:
+    """Load the training and test images of a data set, with their labels.
+
+    Args:
+        source: One of
+
+            - `"mnist_sample"`: 10,000 + 2,000 digits that ship with the package;
+            - a folder of IDX files, gzipped or not;
+            - a folder with the train and test `.amat` files of an MNIST variant;
+            - an `.npz` file with `x_train`, `y_train`, `x_test` and `y_test`;
+            - a folder of images, with or without class and train/test folders;
+            - the name of an image data set in TensorFlow Datasets (TFDS).
+
+            A path that exists wins over a TFDS name.
+        size: An integer or `(height, width)` to stretch every image to. Images
+            of different sizes need it.
+        color_mode: `"grayscale"` or `"rgb"`. `None` keeps the source's channels;
+            a folder is RGB if any of its images is.
+        test_fraction: The share to hold out, for a folder of images or a TFDS
+            data set that has no test split.
+        seed: Fixes the split and the row order of a folder of images.
+        data_dir: Where TFDS keeps its data; `None` is its default.
+        download: Whether TFDS may download a data set that is not yet there.
+
+    Returns:
+        A `Data` with `x_train` and `x_test`, float32 in [0, 1] of shape
+        `(rows, height, width, channels)`; `y_train` and `y_test`, int64 of shape
+        `(rows,)`, or `None` without labels; and `class_names`.
+
+    Example:
+
+    >>> data = load("mnist_sample")
+    >>> data.x_train.shape, data.y_test.shape
+    ((10000, 28, 28, 1), (2000,))
+    """
+    opened = open_source(
+        source, size, color_mode, test_fraction, seed, data_dir, download
+    )
+    return opened if isinstance(opened, Data) else opened.load()

@@ -1,0 +1,161 @@
+"""Cutting random patches out of images."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+
+from keras_sparse import _validation
+from keras_sparse.datasets._images import find_images, read_header, read_image
+from keras_sparse.datasets._pixels import Format, recolor, with_channels
+from keras_sparse.datasets._sources import Source
+
+# Yields a given number of random patches, in chunks.
+Sampler = Callable[[int], Iterator[np.ndarray]]
+
+_CHUNK_VALUES = 1 << 18
+
+# `min_std` is given up once this many draws show that under this share passes.
+_FAIR_TRIAL = 20_000
+_MIN_SHARE = 0.001
+
+
+def sample_patches(
+    images: ArrayLike | Source,
+    size: int,
+    count: int,
+    *,
+    seed: int | None = 0,
+    remove_mean: bool = False,
+    min_std: float = 0.0,
+    color_mode: str | None = None,
+) -> np.ndarray:
+    """Cut square patches from random places in a set of images.
+
+    Every position in every image is equally likely, and may be drawn twice.
+
+    Args:
+        images: An array or memory map of any real dtype, `(N, height, width)` or
+            `(N, height, width, channels)`, whose values keep their scale. Or a
+            folder of images of any sizes, subfolders included, which are decoded
+            one at a time to [0, 1].
+        size: The side of a patch, in pixels.
+        count: The number of patches.
+        seed: Fixes the patches. `None` draws new ones on each call.
+        remove_mean: Whether to subtract each patch's own mean, taken over all its
+            pixels and channels.
+        min_std: Keep only patches with at least this standard deviation, on the
+            scale of the result. It is an error if under 1 in 1,000 have it.
+        color_mode: `"grayscale"` or `"rgb"`. `None` keeps an array's channels; a
+            folder is RGB if any of its images is.
+
+    Returns:
+        A float32 array `(count, size, size, channels)`, in random order.
+
+    Example:
+
+    >>> digits = load("mnist_sample").x_train
+    >>> sample_patches(digits, 5, 1000, min_std=0.1).shape
+    (1000, 5, 5, 1)
+    """
+    size = _validation.integer("size", size)
+    count = _validation.integer("count", count)
+    min_std = _validation.number("min_std", min_std, "[0, inf)")
+    wanted = Format.checked(None, color_mode)
+    if seed is not None:
+        seed = _validation.integer("seed", seed, minimum=0)
+    rng = np.random.default_rng(seed)
+
+    if isinstance(images, str | os.PathLike):
+        sampler = _folder_sampler(Path(images).expanduser(), size, wanted, rng)
+    else:
+        array = with_channels(np.asarray(images), "`images`")
+        if not len(array):
+            raise ValueError(f"`images` is empty: it has shape {array.shape}.")
+        _check_fit(size, array.shape[1:3], "the images")
+        sampler = partial(_cut, array, size, color_mode, rng)
+
+    patches = _collect(sampler, count, min_std)
+    # A folder's patches arrive image by image, so shuffle before dropping spares.
+    patches = patches[rng.permutation(len(patches))[:count]]
+    if remove_mean:
+        patches -= patches.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float64)
+    return patches
+
+
+def _check_fit(size: int, sides: tuple[int, ...], origin: str) -> None:
+    if size > min(sides):
+        rule = f"at most {min(sides)}, the shorter side of {origin}"
+        raise _validation.refuse("size", rule, size)
+
+
+def _cut(
+    images: np.ndarray,
+    size: int,
+    color_mode: str | None,
+    rng: np.random.Generator,
+    count: int,
+) -> Iterator[np.ndarray]:
+    # A view, so that only the patches drawn are ever read or converted.
+    windows = np.moveaxis(sliding_window_view(images, (size, size), axis=(1, 2)), 3, -1)
+    step = max(_CHUNK_VALUES // windows[0, 0, 0].size, 1)
+    for start in range(0, count, step):
+        places = [
+            rng.integers(n, size=min(step, count - start)) for n in windows.shape[:3]
+        ]
+        patches = windows[tuple(places)].astype(np.float32, order="C")
+        if not np.isfinite(patches).all():
+            raise ValueError("`images` has pixels that are NaN or infinite.")
+        yield recolor(patches, color_mode)
+
+
+def _folder_sampler(
+    folder: Path, size: int, wanted: Format, rng: np.random.Generator
+) -> Sampler:
+    files = find_images(folder) if folder.is_dir() else []
+    if not files:
+        raise FileNotFoundError(f"There is no folder of images at {folder.absolute()}.")
+    headers = [read_header(path) for path in files]
+    for path, header in zip(files, headers, strict=True):
+        _check_fit(size, (header.height, header.width), str(path))
+    places = np.array([(h.height - size + 1) * (h.width - size + 1) for h in headers])
+    is_color = any(header.is_color for header in headers)
+    color_mode = wanted.color_mode or ("rgb" if is_color else "grayscale")
+
+    def sampler(count: int) -> Iterator[np.ndarray]:
+        shares = rng.multinomial(count, places / places.sum())
+        for i in np.flatnonzero(shares):
+            image = read_image(files[i], Format())
+            yield from _cut(image[None], size, color_mode, rng, shares[i])
+
+    return sampler
+
+
+def _collect(sampler: Sampler, count: int, min_std: float) -> np.ndarray:
+    """Draw in rounds until at least `count` patches have passed `min_std`."""
+    kept = []
+    found = drawn = 0
+    draws = count
+    while True:
+        for patches in sampler(draws):
+            if min_std:
+                patches = patches[patches.std(axis=(1, 2, 3)) >= min_std]
+            kept.append(patches)
+            found += len(patches)
+        drawn += draws
+        if found >= count:
+            return np.concatenate(kept)
+        if drawn >= _FAIR_TRIAL and found < _MIN_SHARE * drawn:
+            raise ValueError(
+                f"Too few patches have a standard deviation of at least {min_std:g}: "
+                f"{found:,} of {drawn:,} drawn. Lower `min_std`, or use images with "
+                "more contrast."
+            )
+        # Each round decodes a folder again, so aim a little high. The cap guards
+        # against a share that was estimated from a handful of patches.
+        needed = 1.1 * (count - found + 10) * drawn / max(found, 1)
+        draws = int(min(needed, max(10 * drawn, 100)))

@@ -1,0 +1,105 @@
+"""Reading a data set batch by batch."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_sparse import _validation
+from keras_sparse.datasets._data import SPLITS, Data
+from keras_sparse.datasets._folders import ImageFolder
+from keras_sparse.datasets._sources import Source, open_source
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# In images. TFDS shuffled its files when it wrote them, so a small buffer will do.
+_TFDS_SHUFFLE_BUFFER = 1024
+
+# Each is a whole batch of decoded images, so this bounds the memory in use.
+_BATCHES_AHEAD = 2
+
+
+def stream(
+    source: Source,
+    split: str = "train",
+    *,
+    batch_size: int = 32,
+    shuffle: bool | None = None,
+    size: int | Sequence[int] | None = None,
+    color_mode: str | None = None,
+    test_fraction: float = 0.2,
+    seed: int = 0,
+    data_dir: Source | None = None,
+    download: bool = True,
+) -> "tf.data.Dataset":
+    """Give one split of what `load` gives, as a batched `tf.data.Dataset`.
+
+    Folders of images and TFDS data sets are decoded as the batches are used, so
+    they can be larger than memory. IDX, `.amat` and `.npz` files are read whole.
+
+    Args:
+        source: As in `load`, like `size` and the arguments after it. Use the same
+            `seed` and `test_fraction` for both splits, or they will overlap.
+        split: `"train"` or `"test"`.
+        batch_size: The rows in each batch but the last.
+        shuffle: Whether each epoch has a new order, which follows from `seed`.
+            `None` shuffles the training split only. Unshuffled rows are in the
+            order of `load`.
+
+    Returns:
+        A data set of `(images, labels)`, or of images alone without labels:
+        float32 `(batch, height, width, channels)` in [0, 1] and int64 `(batch,)`.
+        It has the attribute `class_names`.
+
+    Example:
+
+    >>> images, labels = next(iter(stream("mnist_sample", batch_size=100)))
+    >>> tuple(images.shape)
+    (100, 28, 28, 1)
+    """
+    _validation.one_of("split", split, SPLITS)
+    _validation.one_of("shuffle", shuffle, [None, True, False])
+    batch_size = _validation.integer("batch_size", batch_size)
+    opened = open_source(
+        source, size, color_mode, test_fraction, seed, data_dir, download
+    )
+    shuffle = split == "train" if shuffle is None else shuffle
+    by_row = partial(_batches, batch_size=batch_size, seed=seed if shuffle else None)
+
+    if isinstance(opened, Data):
+        x, y = opened.split(split)
+        batches = by_row(x.__getitem__, x.shape, y)
+    elif isinstance(opened, ImageFolder):
+        shape = (len(opened.files[split]), *opened.shape)
+        batches = by_row(partial(opened.read, split), shape, opened.labels[split])
+    else:
+        rows = opened.examples(split)
+        if shuffle:
+            rows = rows.shuffle(_TFDS_SHUFFLE_BUFFER, seed=seed)
+        batches = rows.batch(batch_size)
+    batches = batches.prefetch(_BATCHES_AHEAD)
+    batches.class_names = opened.class_names
+    return batches
+
+
+def _batches(
+    read: Callable[[np.ndarray], np.ndarray],
+    shape: tuple[int, ...],
+    labels: np.ndarray | None,
+    batch_size: int,
+    seed: int | None,
+) -> "tf.data.Dataset":
+    """Shuffle row numbers, not images, so that a full shuffle needs no memory."""
+    import tensorflow as tf
+
+    def fetch(rows: Any) -> Any:
+        images = tf.numpy_function(read, [rows], tf.float32)
+        images = tf.ensure_shape(images, (None, *shape[1:]))
+        return images if labels is None else (images, tf.gather(labels, rows))
+
+    rows = tf.data.Dataset.range(shape[0])
+    if seed is not None and shape[0]:
+        rows = rows.shuffle(shape[0], seed=seed)
+    return rows.batch(batch_size).map(fetch, num_parallel_calls=_BATCHES_AHEAD)

@@ -1,0 +1,165 @@
+"""Image data sets from TensorFlow Datasets."""
+
+import difflib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_sparse.datasets._data import SPLITS, Data, Split
+from keras_sparse.datasets._pixels import Format, full_scale
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# name[/config][:version]
+NAME = re.compile(r"(?P<name>[A-Za-z]\w*)(/[\w.=+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
+
+# uint8 can hold 0 and 1 only, as in binarized_mnist; this many images tell.
+_SCALE_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A data set on disk, with the features and splits that stand for ours."""
+
+    builder: Any
+    splits: dict[str, str]
+    image_key: str
+    label_key: str | None
+    class_names: list[str]
+    wanted: Format
+    scale: int
+
+    def examples(self, split: str) -> "tf.data.Dataset":
+        """Return a split as unbatched images, or as (image, label) pairs."""
+        import tensorflow as tf
+
+        shape = self.wanted.shape(self.builder.info.features[self.image_key].shape)
+
+        def convert(example: dict[str, Any]) -> Any:
+            image = example[self.image_key]
+            if self.wanted == Format():
+                image = tf.cast(image, tf.float32) / self.scale
+            else:
+                image = tf.numpy_function(
+                    lambda x: self.wanted.image(x, self.scale), [image], tf.float32
+                )
+            image = tf.ensure_shape(image, shape)
+            if self.label_key is None:
+                return image
+            return image, tf.cast(example[self.label_key], tf.int64)
+
+        if split not in self.splits:
+            return self.examples("train").take(0)
+        rows = self.builder.as_dataset(split=self.splits[split])
+        return rows.map(convert, num_parallel_calls=tf.data.AUTOTUNE)
+
+    def load(self) -> Data:
+        """Read everything."""
+        train, test = map(self._arrays, SPLITS)
+        return Data(*train, *test, self.class_names)
+
+    def _arrays(self, split: str) -> Split:
+        rows = self.examples(split)
+        spec = rows.element_spec[0] if self.label_key else rows.element_spec
+        count = (
+            self.builder.info.splits[self.splits[split]].num_examples
+            if split in self.splits
+            else 0
+        )
+        x, y = np.empty((count, *spec.shape), np.float32), np.full(count, -1, np.int64)
+        start = 0
+        for batch in rows.batch(256).as_numpy_iterator():
+            images, labels = batch if self.label_key else (batch, -1)
+            x[start : start + len(images)] = images
+            y[start : start + len(images)] = labels
+            start += len(images)
+        # TFDS marks the labels that a competition withholds with -1.
+        withheld = count > 0 and (y < 0).all()
+        return x, None if withheld or not self.label_key else y
+
+
+def open_tfds(
+    source: str,
+    wanted: Format,
+    test_fraction: float,
+    data_dir: str | os.PathLike[str] | None,
+    download: bool,
+) -> Prepared:
+    """Find a data set by name, and prepare it if it is not yet on disk."""
+    import tensorflow_datasets as tfds
+
+    data_dir = None if data_dir is None else Path(data_dir).expanduser()
+    builder = tfds.builder(_known_name(source, data_dir), data_dir=data_dir)
+    image_key = _feature(builder.info, tfds.features.Image, 0, "image")
+    if image_key is None:
+        raise ValueError(f"The TFDS data set {source!r} has no image feature.")
+    label_key = _feature(builder.info, tfds.features.ClassLabel, 1, "label")
+    original = builder.info.features[image_key].shape
+    if None in wanted.shape(original):
+        raise ValueError(
+            f"The images of {source!r} vary in shape, {original}. Pass "
+            "`size=(height, width)`, and `color_mode` if their channels vary."
+        )
+    if not builder.is_prepared():
+        if not download:
+            raise FileNotFoundError(
+                f"{source!r} is not prepared in {builder.data_dir}, and "
+                "`download=False`."
+            )
+        builder.download_and_prepare()
+
+    splits = _splits(builder.info, test_fraction)
+    first = builder.as_dataset(split=splits["train"]).take(_SCALE_SAMPLE)
+    extremes = [
+        (row[image_key].min(), row[image_key].max())
+        for row in first.as_numpy_iterator()
+    ]
+    scale = full_scale([np.array(extremes)], f"The TFDS data set {source!r}")
+    names = list(builder.info.features[label_key].names) if label_key else []
+    return Prepared(builder, splits, image_key, label_key, names, wanted, scale)
+
+
+def _known_name(source: str, data_dir: Path | None) -> str:
+    """Check a name offline: TFDS would look an unknown one up on the network."""
+    import tensorflow_datasets as tfds
+
+    name = re.split("[/:]", source)[0]
+    known = tfds.list_builders(with_community_datasets=False)
+    if name.lower() in known:
+        return name.lower() + source.removeprefix(name)
+    if Path(data_dir or tfds.core.constants.DATA_DIR, name).expanduser().is_dir():
+        return source
+    close = difflib.get_close_matches(name.lower(), ["mnist_sample", *known], 1, 0.75)
+    raise FileNotFoundError(
+        f"{source!r} is neither a file or folder in {Path.cwd()} nor the name of a "
+        "TFDS data set." + (f" Did you mean {close[0]!r}?" if close else "")
+    )
+
+
+def _feature(info: Any, kind: type, position: int, usual: str) -> str | None:
+    """Pick a feature of one kind: the supervised one, the usual one or the first."""
+    features = info.features.items() if hasattr(info.features, "items") else []
+    keys = [key for key, feature in features if isinstance(feature, kind)]
+    supervised = (info.supervised_keys or ())[position : position + 1]
+    return next((key for key in [*supervised, usual, *keys] if key in keys), None)
+
+
+def _splits(info: Any, test_fraction: float) -> dict[str, str]:
+    names = list(info.splits)
+    train = "train" if "train" in names or len(names) > 1 else names[0]
+    if train not in names:
+        raise ValueError(f"{info.name!r} has no train split, only {names}.")
+    for test in ("test", "validation"):
+        if test in names and test != train:
+            return {"train": train, "test": test}
+    # TFDS shuffles when it prepares, so the last rows are a fair sample.
+    total = info.splits[train].num_examples
+    cut = max(total - round(test_fraction * total), 1)
+    if cut == total:
+        return {"train": train}
+    return {"train": f"{train}[:{cut}]", "test": f"{train}[{cut}:]"}
