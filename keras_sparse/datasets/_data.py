@@ -35,7 +35,8 @@ class Data(ShowsShapes):
 
     Example:
 
-    >>> data = load("mnist_sample")
+    >>> from keras_sparse import datasets
+    >>> data = datasets.load("mnist_sample")
     >>> data.class_names[7]
     '7'
     """

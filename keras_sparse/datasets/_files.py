@@ -50,7 +50,8 @@ def only_file(files: Iterable[Path], split: str, what: str, folder: Path) -> Pat
 @contextmanager
 def reading(path: Path, what: str, *errors: type[Exception]) -> Iterator[None]:
     """Put the file's name into the errors of a reader, which seldom gives it."""
+    caught: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, *errors)
     try:
         yield
-    except (OSError, EOFError, ValueError, *errors) as error:
+    except caught as error:
         raise ValueError(f"Cannot read {path} as {what}: {error}") from error

@@ -21,7 +21,7 @@ _SUFFIXES = {
 
 
 class Header(NamedTuple):
-    """What an image file says of itself, before any EXIF rotation."""
+    """What an image file says of itself. EXIF rotation may swap the sides."""
 
     height: int
     width: int
@@ -54,7 +54,9 @@ def _opened(path: Path) -> Iterator["Image.Image"]:
     # Pillow reports a broken PNG chunk as a SyntaxError.
     with (
         reading(path, "an image", SyntaxError, Image.DecompressionBombError),
-        Image.open(path) as image,
+        # Given a path, Pillow maps a raw TIFF, and scrambles one that is rotated.
+        path.open("rb") as file,
+        Image.open(file) as image,
     ):
         yield image
 

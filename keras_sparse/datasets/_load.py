@@ -46,7 +46,8 @@ def load(
 
     Example:
 
-    >>> data = load("mnist_sample")
+    >>> from keras_sparse import datasets
+    >>> data = datasets.load("mnist_sample")
     >>> data.x_train.shape, data.y_test.shape
     ((10000, 28, 28, 1), (2000,))
     """

@@ -58,8 +58,9 @@ def sample_patches(
 
     Example:
 
-    >>> digits = load("mnist_sample").x_train
-    >>> sample_patches(digits, 5, 1000, min_std=0.1).shape
+    >>> from keras_sparse import datasets
+    >>> digits = datasets.load("mnist_sample").x_train
+    >>> datasets.sample_patches(digits, 5, 1000, min_std=0.1).shape
     (1000, 5, 5, 1)
     """
     size = _validation.integer("size", size)

@@ -55,7 +55,9 @@ def stream(
 
     Example:
 
-    >>> images, labels = next(iter(stream("mnist_sample", batch_size=100)))
+    >>> from keras_sparse import datasets
+    >>> batches = datasets.stream("mnist_sample", batch_size=100)
+    >>> images, labels = next(iter(batches))
     >>> tuple(images.shape)
     (100, 28, 28, 1)
     """

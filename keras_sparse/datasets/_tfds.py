@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 # name[/config][:version]
-NAME = re.compile(r"(?P<name>[A-Za-z]\w*)(/[\w.=+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
+NAME = re.compile(r"(?P<name>[A-Za-z]\w*)(/[\w.=+-]+)?(:[\d*.]+)?")
 
 # uint8 can hold 0 and 1 only, as in binarized_mnist; this many images tell.
 _SCALE_SAMPLE = 256
@@ -66,11 +66,8 @@ class Prepared:
     def _arrays(self, split: str) -> Split:
         rows = self.examples(split)
         spec = rows.element_spec[0] if self.label_key else rows.element_spec
-        count = (
-            self.builder.info.splits[self.splits[split]].num_examples
-            if split in self.splits
-            else 0
-        )
+        name = self.splits.get(split)
+        count = self.builder.info.splits[name].num_examples if name else 0
         x, y = np.empty((count, *spec.shape), np.float32), np.full(count, -1, np.int64)
         start = 0
         for batch in rows.batch(256).as_numpy_iterator():
@@ -128,16 +125,22 @@ def _known_name(source: str, data_dir: Path | None) -> str:
     """Check a name offline: TFDS would look an unknown one up on the network."""
     import tensorflow_datasets as tfds
 
-    name = re.split("[/:]", source)[0]
+    name, _, config = source.partition(":")[0].partition("/")
+    home = Path(data_dir or tfds.core.constants.DATA_DIR).expanduser()
     known = tfds.list_builders(with_community_datasets=False)
     if name.lower() in known:
-        return name.lower() + source.removeprefix(name)
-    if Path(data_dir or tfds.core.constants.DATA_DIR, name).expanduser().is_dir():
+        configs = list(tfds.builder_cls(name.lower()).builder_configs)
+        if not config or config in configs:
+            return name.lower() + source.removeprefix(name)
+        hint = f" {name.lower()!r} has no config {config!r}; it has {configs}."
+    elif (home / name / config).is_dir():
         return source
-    close = difflib.get_close_matches(name.lower(), ["mnist_sample", *known], 1, 0.75)
+    else:
+        close = difflib.get_close_matches(name, ["mnist_sample", *known], 1, 0.75)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
     raise FileNotFoundError(
         f"{source!r} is neither a file or folder in {Path.cwd()} nor the name of a "
-        "TFDS data set." + (f" Did you mean {close[0]!r}?" if close else "")
+        f"TFDS data set.{hint}"
     )
 
 
@@ -154,7 +157,7 @@ def _splits(info: Any, test_fraction: float) -> dict[str, str]:
     train = "train" if "train" in names or len(names) > 1 else names[0]
     if train not in names:
         raise ValueError(f"{info.name!r} has no train split, only {names}.")
-    for test in ("test", "validation"):
+    for test in ("test", "validation", "val"):
         if test in names and test != train:
             return {"train": train, "test": test}
     # TFDS shuffles when it prepares, so the last rows are a fair sample.

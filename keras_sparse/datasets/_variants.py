@@ -29,7 +29,9 @@ class Variant(ShowsShapes):
 
     Example:
 
-    >>> mnist_variant("basic", "mnist_sample", sizes=(100, 20, 50)).y_val.shape
+    >>> from keras_sparse import datasets
+    >>> basic = datasets.mnist_variant("basic", "mnist_sample", sizes=(100, 20, 50))
+    >>> basic.y_val.shape
     (20,)
     """
 
@@ -72,7 +74,9 @@ def mnist_variant(
 
     Example:
 
-    >>> noisy = mnist_variant("bg-rand", "mnist_sample", sizes=(8000, 2000, 2000))
+    >>> from keras_sparse import datasets
+    >>> sizes = (8000, 2000, 2000)
+    >>> noisy = datasets.mnist_variant("bg-rand", "mnist_sample", sizes=sizes)
     >>> noisy.x_train.shape
     (8000, 28, 28, 1)
     """
