@@ -1,0 +1,51 @@
+"""Penalties on the activity of units."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_sparse import _validation
+from keras_sparse._backend import Tensor
+
+__all__ = ["Selectivity"]
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class Selectivity(keras.regularizers.Regularizer):
+    """Penalises `weight * KL(rate || mean activity)`, summed over units.
+
+    Use it as the `activity_regularizer` of a layer with outputs in [0, 1], of shape
+    `(batch, ..., units)`. Keras divides such a penalty by the batch size, so the
+    value returned is multiplied by it: the loss does not depend on the batch size.
+
+    Args:
+        rate: The mean activity that each unit should have.
+        weight: The factor on the penalty.
+
+    Example:
+
+    >>> selectivity = ks.regularizers.Selectivity(0.1)
+    >>> layer = keras.layers.Dense(64, "sigmoid", activity_regularizer=selectivity)
+    >>> abs(float(selectivity(np.eye(10)))) < 1e-4
+    True
+    """
+
+    def __init__(self, rate: float = 0.05, *, weight: float = 1.0) -> None:
+        self.rate = _validation.number("rate", rate, "(0, 1)")
+        self.weight = _validation.number("weight", weight, "[0, inf)")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x, rate = ops.cast(x, "float32"), self.rate
+        mean = ops.mean(ops.reshape(x, (-1, x.shape[-1])), axis=0)
+        inside = ops.clip(mean, rate / 100, 1 - (1 - rate) / 100)
+        divergence = rate * (math.log(rate) - ops.log(inside))
+        divergence += (1 - rate) * (math.log1p(-rate) - ops.log1p(-inside))
+        # Past the clip, follow the tangent: finite, and still pulling the unit back.
+        slope = (1 - rate) / (1 - inside) - rate / inside
+        divergence += ops.stop_gradient(slope) * (mean - inside)
+        return self.weight * ops.sum(divergence) * ops.cast(ops.shape(x)[0], "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {"rate": self.rate, "weight": self.weight}

@@ -1,0 +1,201 @@
+"""Rules that turn codes into sparse codes by cancelling units.
+
+To cancel a unit is to set it to the lowest value of its activation: -1 for tanh, 0
+for sigmoid and ReLU. Units are on the last axis.
+"""
+
+import math
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_sparse import _validation
+from keras_sparse._backend import Tensor
+
+__all__ = ["Rule", "Stochastic", "Threshold", "TopK", "get"]
+
+Bounds = tuple[float, float]
+_TANH: Bounds = (-1.0, 1.0)
+
+
+class Rule:
+    """The base of all rules: a serializable callable from codes to sparse codes.
+
+    A subclass defines `keep`, and `get_config` if it takes arguments. Register it
+    with `keras.saving.register_keras_serializable` for models that use it to load.
+
+    Example:
+
+    >>> class AboveRowMean(ks.rules.Rule):
+    ...     def keep(self, codes, bounds, seed):
+    ...         return codes > keras.ops.mean(codes, axis=-1, keepdims=True)
+    >>> np.asarray(AboveRowMean()([[0.25, 0.75]], (0, 1))).tolist()
+    [[0.0, 0.75]]
+    """
+
+    def __call__(
+        self, codes: Tensor, bounds: Bounds = _TANH, seed: Any = None
+    ) -> Tensor:
+        """Sparsify `codes`, of shape `(..., units)`, whose range is `bounds`."""
+        self.check(bounds)
+        codes = ops.convert_to_tensor(codes)
+        cancelled = ops.cast(bounds[0], codes.dtype)
+        return ops.where(self.keep(codes, bounds, seed), codes, cancelled)
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        """Return which entries survive, as booleans shaped like `codes`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `keep`.")
+
+    def infer(self, codes: Tensor, bounds: Bounds) -> Tensor:
+        """Sparsify at inference: with no randomness, and each row on its own."""
+        return self(codes, bounds)
+
+    def check(self, bounds: Bounds, units: int | None = None) -> None:
+        """Raise `ValueError` if the rule cannot work on such codes."""
+
+    def firing_level(self, bounds: Bounds) -> float:
+        """Return the value above which a unit counts as active."""
+        low, high = bounds
+        return low if math.isinf(high) else (low + high) / 2
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the constructor's arguments."""
+        return {}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Make a rule from the result of `get_config`."""
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{k}={v!r}" for k, v in self.get_config().items())
+        return f"{type(self).__name__}({arguments})"
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class Threshold(Rule):
+    """Cancels every unit below a threshold.
+
+    Args:
+        threshold: A value inside the activation's range; by default its midpoint.
+            ReLU has no midpoint, so it needs a value.
+
+    Example:
+
+    >>> np.asarray(ks.rules.Threshold()([[-0.25, 0.5]], (-1, 1))).tolist()
+    [[-1.0, 0.5]]
+    """
+
+    def __init__(self, threshold: float | None = None) -> None:
+        self.threshold = (
+            None if threshold is None else _validation.number("threshold", threshold)
+        )
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        return ops.greater_equal(codes, self.firing_level(bounds))
+
+    def check(self, bounds: Bounds, units: int | None = None) -> None:
+        if not bounds[0] < self.firing_level(bounds) < bounds[1]:
+            rule = (
+                f"inside the activation's range {bounds}. With 'relu', which has no "
+                "midpoint, use a rule such as Threshold(0.5) or TopK(20)"
+            )
+            raise _validation.refuse("threshold", rule, self.threshold)
+
+    def firing_level(self, bounds: Bounds) -> float:
+        if self.threshold is None:
+            return super().firing_level(bounds)
+        return self.threshold
+
+    def get_config(self) -> dict[str, Any]:
+        return {"threshold": self.threshold}
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class TopK(Rule):
+    """The size rule: keeps the `k` strongest units of each row, even among ties.
+
+    Args:
+        k: The number of units kept.
+
+    Example:
+
+    >>> np.asarray(ks.rules.TopK(1)([[0.25, 0.75, 0.5]], (0, 1))).tolist()
+    [[0.0, 0.75, 0.0]]
+    """
+
+    def __init__(self, k: int) -> None:
+        self.k = _validation.integer("k", k)
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        self.check(bounds, codes.shape[-1])
+        codes = ops.cast(codes, "float32")
+        strongest = ops.top_k(codes, self.k)[0]
+        weakest = ops.min(strongest, axis=-1, keepdims=True)
+        # Saturated units tie, so the places that are left go to the first of them.
+        places = ops.sum(ops.cast(ops.equal(strongest, weakest), "int32"), -1, True)
+        tied = ops.equal(codes, weakest)
+        has_place = ops.cumsum(ops.cast(tied, "int32"), axis=-1) <= places
+        return ops.logical_or(codes > weakest, ops.logical_and(tied, has_place))
+
+    def check(self, bounds: Bounds, units: int | None = None) -> None:
+        if units is not None and self.k > units:
+            raise _validation.refuse("k", f"at most the {units} units", self.k)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"k": self.k}
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class Stochastic(Rule):
+    """Cancels a tanh code `y` with probability `(e^(1 - y) - 1) / (e^2 - 1)`.
+
+    Sigmoid codes are first stretched to [-1, 1]; ReLU codes are refused. At
+    inference each code is replaced by its expected value, as in dropout.
+
+    Example:
+
+    >>> np.asarray(ks.rules.Stochastic()([[-1.0, 1.0]], (-1, 1), seed=0)).tolist()
+    [[-1.0, 1.0]]
+    """
+
+    def _survival(self, codes: Tensor, bounds: Bounds) -> Tensor:
+        low, high = bounds
+        shortfall = 2 * (high - ops.cast(codes, "float32")) / (high - low)
+        return 1 - ops.expm1(shortfall) / math.expm1(2)
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        draws = keras.random.uniform(ops.shape(codes), dtype="float32", seed=seed)
+        return draws < self._survival(codes, bounds)
+
+    def infer(self, codes: Tensor, bounds: Bounds) -> Tensor:
+        survival = ops.cast(self._survival(codes, bounds), codes.dtype)
+        return bounds[0] + survival * (codes - bounds[0])
+
+    def check(self, bounds: Bounds, units: int | None = None) -> None:
+        if math.isinf(bounds[1]):
+            rule = "bounded for the stochastic rule: use 'tanh' or 'sigmoid'"
+            raise _validation.refuse("bounds", rule, bounds)
+
+
+def get(identifier: Rule | str | dict[str, Any]) -> Rule:
+    """Return the rule for a name, a serialized rule or a rule.
+
+    Args:
+        identifier: `"threshold"`, `"stochastic"`, a config or a `Rule`.
+
+    Example:
+
+    >>> ks.rules.get("threshold")
+    Threshold(threshold=None)
+    """
+    names = {"threshold": Threshold, "stochastic": Stochastic}
+    if isinstance(identifier, str) and identifier.lower() in names:
+        return names[identifier.lower()]()
+    if isinstance(identifier, dict):
+        identifier = keras.saving.deserialize_keras_object(identifier)
+    if not isinstance(identifier, Rule):
+        rule = "'threshold', 'stochastic' or a rule such as TopK(20)"
+        raise _validation.refuse("rule", rule, identifier)
+    return identifier
