@@ -1,0 +1,13 @@
+"""Layers that work in any Keras model, with the stock `fit`."""
+
+from keras_sparse.layers._masking_noise import MaskingNoise
+from keras_sparse.layers._random_elastic_distortion import RandomElasticDistortion
+from keras_sparse.layers._sparse_target_encoder import SparseTargetEncoder
+from keras_sparse.layers._sparsifying_logistic import SparsifyingLogistic
+
+__all__ = [
+    "MaskingNoise",
+    "RandomElasticDistortion",
+    "SparseTargetEncoder",
+    "SparsifyingLogistic",
+]

@@ -1,0 +1,80 @@
+"""The linear decoder of the dense coders."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_sparse._backend import Shape, Tensor
+
+
+class _RowLimit(keras.constraints.Constraint):
+    """As `MaxNorm`, which would also change the last bits of rows within the limit."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+
+    def __call__(self, w: Tensor) -> Tensor:
+        norms = ops.sqrt(ops.sum(w * w, axis=1, keepdims=True))
+        return w * ops.where(norms > 1.0001 * self.limit, self.limit / norms, 1.0)
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class Readout(keras.layers.Layer):
+    """Computes `(codes - rest) @ kernel + bias`.
+
+    Args:
+        features: The width of the output.
+        rest: The code that contributes nothing. Measuring from a cancelled unit's
+            value keeps the many silent units from all acting as one large bias.
+        max_norm: The limit on each row of a kernel of its own, or None.
+        tied_to: A built `Dense` whose transposed kernel is used, or None.
+        kernel_initializer: How a kernel of its own starts.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        rest: float = 0.0,
+        max_norm: float | None = None,
+        tied_to: Any = None,
+        kernel_initializer: Any = "zeros",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.features, self.rest, self.max_norm = features, rest, max_norm
+        if isinstance(tied_to, dict):
+            tied_to = keras.saving.deserialize_keras_object(tied_to)
+        self.tied_to = tied_to
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+
+    def build(self, input_shape: Shape) -> None:
+        if self.tied_to is None:
+            shape = (input_shape[-1], self.features)
+            limit = _RowLimit(self.max_norm) if self.max_norm else None
+            self.kernel = self.add_weight(
+                shape, self.kernel_initializer, constraint=limit, name="kernel"
+            )
+        self.bias = self.add_weight((self.features,), "zeros", name="bias")
+
+    def atoms(self) -> Tensor:
+        """Return what each unit adds to the output: `(units, features)`."""
+        if self.tied_to is None:
+            return ops.convert_to_tensor(self.kernel)
+        return ops.transpose(self.tied_to.kernel)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.matmul(inputs - self.rest, self.atoms()) + self.bias
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.features)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "features": self.features,
+            "rest": self.rest,
+            "max_norm": self.max_norm,
+            "tied_to": keras.saving.serialize_keras_object(self.tied_to),
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }

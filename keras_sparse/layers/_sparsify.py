@@ -1,0 +1,44 @@
+"""A rule bound to an activation and a random stream."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_sparse import _validation, rules
+from keras_sparse._backend import Tensor
+from keras_sparse.layers._seeded import SeededLayer
+
+BOUNDS = {"tanh": (-1.0, 1.0), "sigmoid": (0.0, 1.0), "relu": (0.0, math.inf)}
+
+
+def activation_name(activation: Any) -> str:
+    """Return the name of one of the activations whose range is known."""
+    name = getattr(activation, "__name__", activation)
+    return _validation.one_of("activation", name, BOUNDS)
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class Sparsify(SeededLayer):
+    """Applies a rule to the codes of an activation."""
+
+    def __init__(self, rule: Any, activation: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rule = rules.get(rule)
+        self.activation = activation_name(activation)
+        self.bounds = BOUNDS[self.activation]
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if training:
+            return self.rule(inputs, self.bounds, self.seed_generator)
+        return self.rule.infer(inputs, self.bounds)
+
+    def squared_gap(self, codes: Tensor, training: bool) -> Tensor:
+        """Return each entry's squared distance from its sparse target, held fixed."""
+        target = ops.stop_gradient(self(codes, training=training))
+        return ops.square(ops.cast(codes, "float32") - ops.cast(target, "float32"))
+
+    def get_config(self) -> dict[str, Any]:
+        rule = keras.saving.serialize_keras_object(self.rule)
+        return {**super().get_config(), "rule": rule, "activation": self.activation}
