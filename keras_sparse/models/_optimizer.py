@@ -1,0 +1,111 @@
+"""The optimizer that a coder wraps around the user's own."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_sparse._backend import Tensor
+
+Variables = Sequence[keras.Variable]
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class CoderOptimizer(keras.optimizers.Optimizer):
+    """Adds a second update per batch and a cosine decay to any optimizer.
+
+    One optimizer applied twice would count each batch twice and mix the moments of
+    two objectives, so the second update has its own copy, which follows the first's
+    learning rate. The decay scales the updates and not the rate, which therefore
+    stays a plain number that callbacks can set.
+
+    Args:
+        first: The optimizer of the first, or only, update.
+        decay: Whether the updates shrink to nothing over each fit, and weight decay
+            spares the biases: true of a coder's default optimizer only.
+    """
+
+    def __init__(self, first: keras.optimizers.Optimizer, decay: bool) -> None:
+        super().__init__(learning_rate=0.0, name=first.name)
+        self.first, self.decay = first, decay
+        self.second: Any = None
+        # The share of the fit that is done, and what each step adds to it.
+        self.progress = self.add_variable((), dtype="float32", name="progress")
+        self.pace = self.add_variable((), dtype="float32", name="pace")
+        self.use_ema = first.use_ema
+
+    def build(self, variables: Variables, updated_twice: Variables = ()) -> None:
+        if not self.first.built:
+            if self.decay:
+                biases = [v for v in variables if len(v.shape) < 2]
+                self.first.exclude_from_weight_decay(biases)
+            self.first.build(variables)
+        if updated_twice and self.second is None:
+            config = self.first.get_config()
+            # Averaging and weight decay happen once a batch, in the first update.
+            config |= {"use_ema": False, "name": f"second_{self.name}"}
+            config["weight_decay"] = config["weight_decay"] and 0.0
+            config["learning_rate"] = lambda: self._shared_rate[0]
+            self.second = type(self.first)(**config)
+            self.second.build(updated_twice)
+        self.built = True
+
+    def update(
+        self,
+        gradients: Sequence[Tensor],
+        variables: Variables,
+        rates: Sequence[float],
+        second: bool = False,
+    ) -> None:
+        """Step each variable at its own multiple, in `rates`, of the learning rate."""
+        if not second:
+            self.progress.assign_add(self.pace)
+            # Read now, since the first update moves a schedule on to the next batch.
+            self._shared_rate = (self.first.learning_rate,)
+        factor = (1 + ops.cos(math.pi * self.progress)) / 2 if self.decay else 1.0
+        before = [ops.copy(ops.convert_to_tensor(v)) for v in variables]
+        (self.second if second else self.first).apply(gradients, variables)
+        for variable, old, rate in zip(variables, before, rates, strict=True):
+            if self.decay or rate != 1:
+                variable.assign(old + factor * rate * (variable - old))
+
+    def start_epoch(self, epoch: int, epochs: int, steps: int | None) -> None:
+        """Set the decay from the epoch, so that a resumed fit matches."""
+        pace = 1 / (epochs * steps) if steps else 0.0
+        self.pace.assign(pace)
+        self.progress.assign(epoch / epochs - pace)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        second = [] if self.second is None else self.second.variables
+        return [*self.first.variables, *second, self.progress, self.pace]
+
+    @property
+    def iterations(self) -> Tensor:
+        return self.first.iterations
+
+    @property
+    def learning_rate(self) -> Tensor:
+        return self.first.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self.first.learning_rate = value
+
+    def finalize_variable_values(self, var_list: Variables) -> None:
+        self.first.finalize_variable_values(var_list)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Save nothing: Keras finds `first` and `second` by itself."""
+
+    def load_own_variables(self, store: Any) -> None:
+        """Load nothing: `start_epoch` sets the rest."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"first": keras.optimizers.serialize(self.first), "decay": self.decay}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(keras.optimizers.get(config["first"]), config["decay"])

@@ -1,0 +1,272 @@
+"""`compile`, `fit` and `evaluate` for models that learn from their input alone."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_sparse import _backend, _data, _validation
+from keras_sparse._backend import Logs, Shape, Tensor
+from keras_sparse.models._optimizer import CoderOptimizer
+from keras_sparse.models._supervisor import Supervisor
+
+BATCH_SIZE = 128
+SAMPLE_ROWS = 1024
+
+
+def _sees_batches(callback: keras.callbacks.Callback) -> bool:
+    hooks = ("batch_begin", "batch_end", "train_batch_begin", "train_batch_end")
+    return any(
+        getattr(getattr(callback, f"on_{hook}"), "__func__", None)
+        is not getattr(keras.callbacks.Callback, f"on_{hook}")
+        for hook in hooks
+    )
+
+
+@contextlib.contextmanager
+def _plain_input_errors() -> Iterator[None]:
+    """Unwrap our own error from the pages that `tf.data` wraps it in."""
+    try:
+        yield
+    except Exception as error:
+        if _data.NOT_FINITE in str(error):
+            raise ValueError(_data.NOT_FINITE) from None
+        raise
+
+
+class Trainer(keras.Model):
+    """The training loop of a coder: Keras's own, with defaults and checked input.
+
+    Attributes:
+        training_sample: During a fit, up to about 1,000 of its rows, for callbacks.
+    """
+
+    # What to try after a collapse, and whether XLA makes the step faster on a CPU.
+    _remedy = "Lower the learning rate."
+    _prefers_xla = True
+
+    def __init__(self, learning_rate: float, seed: int | None, **kwargs: Any) -> None:
+        # Autocast would round the input before it is centred.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.learning_rate = _validation.number(
+            "learning_rate", learning_rate, "[0, inf)"
+        )
+        self.seed = None if seed is None else _validation.integer("seed", seed, 0)
+        self.training_sample: Any = None
+        # Without a seed this draws from the stream of `keras.utils.set_random_seed`.
+        self._base_seed = int(keras.initializers.RandomNormal(seed=self.seed).seed)
+        self._loss_mean = keras.metrics.Mean(name="loss", dtype="float32")
+
+    def _train_batch(self, x: Tensor, weights: Tensor) -> None:
+        """Update the variables and the metrics from one batch."""
+        raise NotImplementedError
+
+    def _test_batch(self, x: Tensor, weights: Tensor) -> None:
+        """Update the metrics from one batch."""
+        raise NotImplementedError
+
+    def _prepare(self, rows: _data.Rows, training: bool) -> Shape:
+        """Check `rows`, build and adapt if training; return the row shape to feed."""
+        raise NotImplementedError
+
+    def _default_optimizer(self) -> keras.optimizers.Optimizer:
+        return keras.optimizers.Adam(self.learning_rate)
+
+    def _updated_twice(self) -> list[keras.Variable]:
+        """Return the variables that each batch updates a second time."""
+        return []
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        *,
+        run_eagerly: bool = False,
+        steps_per_execution: int | None = None,
+        jit_compile: bool | str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        """Override the training defaults. `fit` works without this.
+
+        Args:
+            optimizer: A Keras optimizer or its name. The default is Adam at
+                `learning_rate`, with a cosine decay over each fit. One that is given
+                gets no decay.
+            run_eagerly: As in Keras.
+            steps_per_execution: As in Keras. By default several, unless a callback
+                looks at single batches.
+            jit_compile: As in Keras. By default on wherever it is faster.
+            **kwargs: Refused: a coder has its own loss and metrics.
+        """
+        for name, value in kwargs.items():
+            if value is not None:
+                rule = "left out: a coder has its own loss and metrics"
+                raise _validation.refuse(name, rule, value)
+        if optimizer is None:
+            optimizer = CoderOptimizer(self._default_optimizer(), decay=True)
+        elif not isinstance(
+            optimizer := keras.optimizers.get(optimizer), CoderOptimizer
+        ):
+            optimizer = CoderOptimizer(optimizer, decay=False)
+        self._options = (run_eagerly, steps_per_execution, jit_compile)
+        if jit_compile == "auto" and _backend.BACKEND == "tensorflow":
+            jit_compile = self._prefers_xla and not run_eagerly
+        super().compile(
+            optimizer,
+            run_eagerly=run_eagerly,
+            steps_per_execution=steps_per_execution or 1,
+            jit_compile=jit_compile,
+            auto_scale_loss=False,
+        )
+        if self.built:
+            self._build_optimizer()
+
+    def _build_optimizer(self) -> None:
+        self.optimizer.build(self.trainable_variables, self._updated_twice())
+
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        names = ("run_eagerly", "steps_per_execution", "jit_compile")
+        config = dict(zip(names, self._options, strict=True))
+        return {"optimizer": keras.optimizers.serialize(self.optimizer), **config}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**config)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: Any = 1,
+    ) -> keras.callbacks.History:
+        """Learn from `x` alone, and return the history, as `keras.Model.fit` does.
+
+        `x` and `validation_data` are rows, `(rows, ...)`, in an array, memory map or
+        data frame, or batches from `tf.data`, a `PyDataset` or a generator. Labels
+        are ignored. The first fit calls `adapt`. `batch_size` defaults to 128, or
+        less for a small array. The other arguments are Keras's own.
+
+        Raises:
+            ValueError: If the input is not finite, or not like that of earlier fits.
+            FloatingPointError: If training diverges. Finite weights are put back.
+        """
+        if class_weight is not None:
+            raise _validation.refuse(
+                "class_weight", "None without labels", class_weight
+            )
+        _validation.integer("epochs", epochs, 0)
+        rows, held_out = _data.read(x, sample_weight), None
+        if validation_data is not None:
+            pair = isinstance(validation_data, tuple)
+            held_out = _data.read(
+                *(_data.unpack(validation_data) if pair else [validation_data])
+            )
+        elif validation_split:
+            rows, held_out = rows.split(validation_split)
+        if batch_size is None:
+            batch_size = rows.batch_size(BATCH_SIZE)
+        _validation.integer("batch_size", batch_size)
+        rows.check_passes(epochs - initial_epoch, steps_per_epoch, "steps_per_epoch")
+        if held_out:
+            held_out.check_passes(
+                epochs - initial_epoch, validation_steps, "validation_steps"
+            )
+            held_out.check_finite()
+        shape = self._prepare(rows, training=True)
+        if held_out:
+            size = validation_batch_size or BATCH_SIZE
+            validation_data = held_out.feed(self._prepare(held_out, False), size)
+
+        if not self.compiled:
+            self.compile()
+        self._build_optimizer()
+        callbacks = keras.tree.flatten(callbacks or [])
+        exact = rows.steps(batch_size) and not (steps_per_epoch or validation_steps)
+        grouped = exact and not any(map(_sees_batches, callbacks))
+        self.training_sample = rows.sample(SAMPLE_ROWS).reshape(-1, *shape)
+        self._group_steps(bool(grouped))
+        try:
+            with _plain_input_errors():
+                return super().fit(
+                    rows.feed(shape, batch_size, self._base_seed if shuffle else None),
+                    epochs=epochs,
+                    verbose=verbose,
+                    callbacks=[Supervisor(rows, self._remedy), *callbacks],
+                    validation_data=validation_data,
+                    shuffle=shuffle and isinstance(x, keras.utils.PyDataset),
+                    initial_epoch=initial_epoch,
+                    steps_per_epoch=steps_per_epoch,
+                    validation_steps=validation_steps,
+                    validation_freq=validation_freq,
+                )
+        finally:
+            self.training_sample = None
+            self._group_steps(False)
+
+    def _group_steps(self, grouped: bool) -> None:
+        chosen = self._options[1]
+        self.steps_per_execution = chosen or (_backend.STEPS_PER_CALL if grouped else 1)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Return what `fit` logs, measured on `x` at inference. Nothing changes.
+
+        The arguments are those of `keras.Model.evaluate`, and `y` is ignored.
+        """
+        # Keras's `fit` comes here, with extra keywords, for data prepared already.
+        if not kwargs:
+            rows = _data.read(x, sample_weight)
+            rows.check_passes(1, steps, "steps")
+            rows.check_finite()
+            x = rows.feed(self._prepare(rows, training=False), batch_size or BATCH_SIZE)
+        if not self.compiled:
+            self.compile()
+        options = {"steps": steps, "callbacks": callbacks, "return_dict": return_dict}
+        with _plain_input_errors():
+            return super().evaluate(x, verbose=verbose, **options, **kwargs)
+
+    def train_step(self, *arguments: Any) -> Any:
+        return _backend.run_step(self._step(self._train_batch), self, arguments, True)
+
+    def test_step(self, *arguments: Any) -> Any:
+        return _backend.run_step(self._step(self._test_batch), self, arguments, False)
+
+    def _step(self, run_batch: Any) -> Any:
+        def step(data: Any) -> Logs:
+            x, weights = _data.unpack(data)
+            x = ops.cast(x, "float32")
+            if weights is None:
+                weights = ops.ones((ops.shape(x)[0],), "float32")
+            run_batch(x, ops.cast(weights, "float32"))
+            return {metric.name: metric.result() for metric in self.metrics}
+
+        return step
+
+    def _track_loss(self, loss: Tensor, weights: Tensor) -> None:
+        # Weighted by rows, so that a short last batch counts for no more than it is.
+        self._loss_mean.update_state(loss, ops.sum(ops.ones_like(weights)))
