@@ -1,0 +1,6 @@
+"""Callbacks for the stock `fit`."""
+
+from keras_sparse.callbacks._freeze_layers import FreezeLayers
+from keras_sparse.callbacks._revive_dead_units import ReviveDeadUnits
+
+__all__ = ["FreezeLayers", "ReviveDeadUnits"]
