@@ -1,0 +1,17 @@
+"""Searches a coder's settings with KerasTuner, in one call or with your own tuner."""
+
+from keras_sparse.tuning._default_spaces import (
+    EnergyBasedCoderHyperModel,
+    SparseAutoAssociatorHyperModel,
+)
+from keras_sparse.tuning._hypermodel import CoderHyperModel
+from keras_sparse.tuning._result import SearchResult
+from keras_sparse.tuning._search import search
+
+__all__ = [
+    "CoderHyperModel",
+    "EnergyBasedCoderHyperModel",
+    "SearchResult",
+    "SparseAutoAssociatorHyperModel",
+    "search",
+]

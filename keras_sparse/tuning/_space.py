@@ -1,0 +1,115 @@
+"""The values that one setting can take, and how KerasTuner is told of them.
+
+KerasTuner holds only numbers and strings. Such a stand-in for a value is its token.
+"""
+
+import math
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import keras_tuner
+import numpy as np
+
+from keras_sparse import _validation
+
+Token: TypeAlias = int | float | str
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def plain(value: Any) -> Any:
+    """Return a value as it appears in a table: itself if simple, or else a label."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if not hasattr(value, "get_config"):
+        return getattr(value, "__qualname__", repr(value))
+    arguments = (f"{name}={item!r}" for name, item in value.get_config().items())
+    return f"{type(value).__name__}({', '.join(arguments)})"
+
+
+class Options:
+    """A list of values of any kind. The first trial takes the one nearest `own`."""
+
+    def __init__(self, name: str, values: list, own: Any) -> None:
+        if not values:
+            raise _validation.refuse(name, "a list of one or more values", values)
+        values = [v.item() if isinstance(v, np.generic) else v for v in values]
+        self.name = name
+        self.values: dict[Any, Any]
+        if all(map(_is_number, values)):
+            kind = int if all(isinstance(v, Integral) for v in values) else float
+            # In order, so that the Bayesian oracle sees near values as near.
+            self.values = {kind(value): value for value in sorted(values)}
+        else:
+            self.values = {str(plain(value)): value for value in values}
+        self.tokens = list(self.values)
+        self.first = self.tokens[0]
+        if str(plain(own)) in self.values:
+            self.first = str(plain(own))
+        elif _is_number(own) and _is_number(self.first):
+            self.first = min(self.tokens, key=lambda token: abs(token - own))
+
+    def declare(self, hp: keras_tuner.HyperParameters) -> Token:
+        if len(self.tokens) == 1:
+            return hp.Fixed(self.name, self.first)
+        return hp.Choice(self.name, self.tokens, default=self.first)
+
+    def value(self, token: Token) -> Any:
+        # A tuner's own `hyperparameters` may hold values that are not listed here.
+        return self.values.get(token, token)
+
+    def tidy(self, token: Token) -> Token:
+        return token
+
+
+class LogRange:
+    """All numbers between two ends, evenly by ratio; whole ones if `own` is whole."""
+
+    def __init__(self, name: str, ends: tuple, own: Any) -> None:
+        if not (
+            len(ends) == 2
+            and all(map(_is_number, ends))
+            and 0 < ends[0] < ends[1] < math.inf
+        ):
+            rule = "a range (low, high) with 0 < low < high, or a list of values"
+            raise _validation.refuse(name, rule, ends)
+        self.name, self.whole = name, isinstance(own, Integral)
+        self.tokens = [
+            _validation.integer(name, end) if self.whole else float(end) for end in ends
+        ]
+        self.first = self._clip(own if _is_number(own) else self.tokens[1])
+
+    def _clip(self, number: float) -> float:
+        low, high = self.tokens
+        return (int if self.whole else float)(min(max(number, low), high))
+
+    def declare(self, hp: keras_tuner.HyperParameters) -> Token:
+        declare = hp.Int if self.whole else hp.Float
+        return declare(self.name, *self.tokens, sampling="log", default=self.first)
+
+    def value(self, token: Token) -> Any:
+        return token
+
+    def tidy(self, token: Any) -> Token:
+        """Round a proposal, so that the table shows exactly what was tried."""
+        return self._clip(token if self.whole else float(f"{token:.3g}"))
+
+
+Dimension: TypeAlias = Options | LogRange
+
+
+def dimension(name: str, given: Any, own: Any) -> Dimension:
+    """Read a tuple as a range, a list as options, and anything else as fixed."""
+    if isinstance(given, tuple):
+        return LogRange(name, given, own)
+    is_list = isinstance(given, list | range | np.ndarray)
+    return Options(name, list(given) if is_list else [given], own)
+
+
+def holding(default: tuple | list, own: float) -> tuple | list:
+    """Widen a default range or list until it holds the template's own value."""
+    if isinstance(default, list):
+        return [*default, own]
+    return min(default[0], own), max(default[1], own)

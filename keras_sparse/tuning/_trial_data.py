@@ -1,0 +1,156 @@
+"""Checks, splits and fingerprints the data that every trial shares."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_sparse import _backend, _data, _validation
+from keras_sparse._backend import Shape
+
+
+class Subset(_data.ArrayRows):
+    """Some rows of an array, with their labels if any. The array is not copied."""
+
+    def __init__(
+        self, rows: _data.ArrayRows, indices: np.ndarray, labels: np.ndarray | None
+    ) -> None:
+        super().__init__(rows.x)
+        self.columns, self.indices, self.count = rows.columns, indices, len(indices)
+        self.labels: Any = None if labels is None else labels[indices]
+
+    def _take(self, rows: slice | np.ndarray) -> np.ndarray:
+        return super()._take(self.indices[rows])
+
+    def feed_labelled(self, shape: Shape, batch_size: int, seed: int) -> Any:
+        """Return batches of rows and labels, in an order set by `seed` and `epoch`."""
+        size = batch_size * max(1, self.block_rows // batch_size)
+
+        def blocks() -> Iterator[tuple]:
+            order = np.random.default_rng([seed, self.epoch]).permutation(self.count)
+            for start in range(0, self.count, size):
+                rows = order[start : start + size]
+                x = self._take(rows).astype("float32", copy=False)
+                yield x.reshape(-1, *shape), self.labels[rows].astype("float32")
+
+        return _backend.feed(blocks, [shape, ()], batch_size, self.steps(batch_size))
+
+
+def _read(name: str, x: Any) -> _data.Rows:
+    rows = _data.read(x)
+    if rows.one_shot or rows.endless:
+        raise ValueError(
+            f"Every trial reads all of `{name}`, so it cannot be a generator or an "
+            "endless data set."
+        )
+    rows.check_finite()
+    return rows
+
+
+def read_labelled(name: str, x: Any, y: Any) -> Subset:
+    """Return all rows of an array with their labels, both checked."""
+    rows, labels = _read(name, x), np.asarray(y)
+    if not isinstance(rows, _data.ArrayRows):
+        raise ValueError(f"With labels, `{name}` must be an array, not a stream.")
+    if labels.shape not in [(rows.count,), (rows.count, 1)]:
+        raise ValueError(
+            f"The {rows.count} rows of `{name}` need one integer label each. "
+            f"Received labels of shape {labels.shape}."
+        )
+    if labels.dtype.kind not in "biuf" or not np.all(
+        np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
+    ):
+        raise ValueError(f"The labels of `{name}` must be integers from 0 upwards.")
+    return Subset(rows, np.arange(rows.count), labels.ravel().astype("int64"))
+
+
+def _split(rows: _data.Rows, share: float, seed: int) -> tuple[Subset, Subset]:
+    """Hold out a random `share` of the rows: of each class, if there are labels."""
+    if not isinstance(rows, _data.ArrayRows):
+        raise ValueError("A stream cannot be split: give `validation_data`.")
+    count = round(rows.count * _validation.number("validation_split", share, "(0, 1)"))
+    if not 0 < count < rows.count:
+        rule = f"a share that divides the {rows.count} rows in two"
+        raise _validation.refuse("validation_split", rule, share)
+    labels = rows.labels if isinstance(rows, Subset) else None
+    order = np.random.default_rng(seed).permutation(rows.count)
+    if labels is not None:
+        order = order[np.argsort(labels[order], kind="stable")]
+    held = np.sort(order[(2 * np.arange(count) + 1) * rows.count // (2 * count)])
+    return Subset(rows, np.setdiff1d(order, held), labels), Subset(rows, held, labels)
+
+
+class TrialData:
+    """The rows that a trial pretrains on, fine-tunes on and is scored on.
+
+    Attributes:
+        pretraining: The rows for the coder.
+        training: The rows of `x` that are not held out.
+        validation: The rows to score on.
+        num_classes: The highest label plus one, or None without labels.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        validation_data: Any,
+        validation_split: float,
+        unlabelled: Any,
+        seed: int,
+    ) -> None:
+        if y is None and unlabelled is not None:
+            raise ValueError("`unlabelled` needs labels `y`. Without any, give `x`.")
+        self.training: Any = _read("x", x) if y is None else read_labelled("x", x, y)
+        self.validation: Any
+        name, pair = "validation_data", isinstance(validation_data, tuple)
+        if validation_data is None:
+            self.training, self.validation = _split(
+                self.training, validation_split, seed
+            )
+        elif y is None:
+            self.validation = _read(
+                name, validation_data[0] if pair else validation_data
+            )
+        elif pair and len(validation_data) == 2:
+            self.validation = read_labelled(name, *validation_data)
+        else:
+            raise ValueError("With labels, `validation_data` must be a tuple (x, y).")
+        self.pretraining = self.training
+        if unlabelled is not None:
+            self.pretraining = _read("unlabelled", unlabelled)
+        self._check_alike("validation_data", self.validation)
+        self._check_alike("unlabelled", self.pretraining)
+
+        self.num_classes = None
+        if y is not None:
+            if np.ptp(self.training.labels) == 0:
+                raise ValueError("The training labels must hold two or more classes.")
+            parts = (self.training, self.validation)
+            self.num_classes = 1 + max(int(part.labels.max()) for part in parts)
+
+    def _check_alike(self, name: str, rows: _data.Rows) -> None:
+        own = self.training
+        flat = 1 in (len(rows.shape), len(own.shape))
+        sides = [[side for side in part.shape if side != 1] for part in (rows, own)]
+        if sides[0] != sides[1] and not (
+            flat and math.prod(rows.shape) == math.prod(own.shape)
+        ):
+            raise ValueError(
+                f"`{name}` has rows of shape {rows.shape}, and `x` of {own.shape}."
+            )
+        if rows.columns and own.columns and rows.columns != own.columns:
+            raise ValueError(f"`{name}` must have the columns {own.columns}, in order.")
+
+    def digest(self) -> str:
+        """Return a hash of every row and label, read block by block."""
+        digest = hashlib.sha256()
+        for rows in dict.fromkeys([self.training, self.validation, self.pretraining]):
+            for block in rows.blocks(rows.shape):
+                digest.update(block.tobytes())
+            if (labels := getattr(rows, "labels", None)) is not None:
+                digest.update(labels.tobytes())
+            digest.update(repr((rows.shape, rows.columns)).encode())
+        return digest.hexdigest()
