@@ -85,9 +85,7 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
-        return tf.function(
-            function, jit_compile=True, reduce_retracing=True, autograph=False
-        )
+        return tf.function(function, jit_compile=True, autograph=False)
     if BACKEND == "jax":
         import jax
 
@@ -102,7 +100,7 @@ class Compiled:
         self, function: Callable[[Tensor], Tensor], model: keras.Layer, shape: Shape
     ) -> None:
         self._variables = model.variables
-        self._function = function
+        self._function: Callable[..., Tensor] = function
         if BACKEND == "tensorflow":
             import tensorflow as tf
 
@@ -190,4 +188,6 @@ def feed(
     options = tf.data.Options()
     # Reading ahead would draw the next epoch's order before that epoch is known.
     options.experimental_optimization.inject_prefetch = False
+    # Its thread can take a second to stop, at the start of the next epoch.
+    options.autotune.enabled = False
     return dataset.with_options(options)

@@ -54,6 +54,13 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     return x, weights
 
 
+def same_layout(given: Shape, known: Shape) -> bool:
+    """Tell whether rows differ only by axes of length 1, or by being flattened."""
+    sides = [[side for side in shape if side != 1] for shape in (given, known)]
+    flat = min(map(len, sides)) <= 1
+    return sides[0] == sides[1] or (flat and math.prod(given) == math.prod(known))
+
+
 def _packed(x: Any, weights: Any) -> tuple:
     # Keras drops the weights of a batch that has no labels.
     return (x,) if weights is None else (x, weights, weights)
@@ -197,6 +204,12 @@ class ArrayRows(Rows):
         return -(-self.count // batch_size)
 
     def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
+        return self.feed_with(_packed(None, self.weights)[1:], shape, batch_size, seed)
+
+    def feed_with(
+        self, columns: tuple, shape: Shape, batch_size: int, seed: int | None
+    ) -> Any:
+        """As `feed`, with the rows' float32 entries of `columns` in each batch."""
         size = batch_size * max(1, self.block_rows // batch_size)
 
         def blocks() -> Iterator[tuple]:
@@ -206,9 +219,9 @@ class ArrayRows(Rows):
             for start in range(0, self.count, size):
                 rows = order[start : start + size]
                 x = self._take(rows).astype("float32", copy=False).reshape(-1, *shape)
-                yield _packed(x, None if self.weights is None else self.weights[rows])
+                yield x, *(column[rows] for column in columns)
 
-        shapes = [shape] if self.weights is None else [shape, (), ()]
+        shapes = [shape, *(() for _ in columns)]
         return _backend.feed(blocks, shapes, batch_size, self.steps(batch_size))
 
 

@@ -181,7 +181,11 @@ def initialize(
 
 
 def classifier(
-    coder: DenseCoder, num_classes: int, *, learning_rate: float = 1e-3
+    coder: DenseCoder,
+    num_classes: int,
+    *,
+    learning_rate: Any = 1e-3,
+    logit_penalty: float = 0.002,
 ) -> keras.Model:
     """Return a copy of the encoder under a softmax head, compiled for integer labels.
 
@@ -193,6 +197,8 @@ def classifier(
         coder: A fitted coder.
         num_classes: The number of classes.
         learning_rate: Adam's rate, or a schedule.
+        logit_penalty: The factor on the squared logits. Like label smoothing, it
+            lowers the error and makes the probabilities a little too modest.
 
     Example:
 
@@ -204,6 +210,7 @@ def classifier(
     """
     encoder = _exported(coder)
     _validation.integer("num_classes", num_classes, 2)
+    _validation.number("logit_penalty", logit_penalty, "[0, inf)")
     inputs = keras.Input(coder.row_shape, dtype="float32")
     # Folded into the kernel, the input's scale would change the size of every step.
     scale = 1 / encoder.scale.astype("float64").ravel()
@@ -219,17 +226,19 @@ def classifier(
     codes = keras.layers.Identity(name="codes")(encoder.rule(x) if encoder.rule else x)
     # Measured from a silent unit's value, most of the head's inputs are near zero.
     x = keras.layers.Rescaling(1.0, -encoder.rest)(codes)
-    head = keras.layers.Dense(
+    logits = keras.layers.Dense(
         num_classes,
-        "softmax",
         kernel_initializer="zeros",
-        dtype="float32",
-        name="probabilities",
-    )
-    model = keras.Model(inputs, head(x), name="classifier")
+        activity_regularizer=keras.regularizers.L2(logit_penalty),
+        name="logits",
+    )(x)
+    probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
+    model = keras.Model(inputs, probabilities, name="classifier")
     model.compile(
         keras.optimizers.Adam(learning_rate),
         "sparse_categorical_crossentropy",
         metrics=["accuracy"],
     )
+    # A model saved with an unbuilt optimizer warns when it is loaded.
+    model.optimizer.build(model.trainable_variables)
     return model

@@ -42,7 +42,8 @@ class Results:
         result["seconds"] = round(time.perf_counter() - start, 1)
         with self.path.open("a") as file:
             file.write(json.dumps({"key": key, "result": result}) + "\n")
-        print(settings, result, flush=True)
+        both = (settings | result).items()
+        print({k: v for k, v in both if not isinstance(v, dict)}, flush=True)
         return result
 
 

@@ -82,6 +82,7 @@ def main() -> None:
     parser = experiment.parser(__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--starts", nargs="+", default=["random", "pretrained"])
+    parser.add_argument("--recipes", nargs="+", default=list(RECIPES))
     parser.add_argument(
         "--validate",
         action="store_true",
@@ -93,7 +94,7 @@ def main() -> None:
     data = (x, y, digits.x_test, digits.y_test)
     if args.validate:
         data = (x[:-5000], y[:-5000], x[-5000:], y[-5000:])
-    recipes = RECIPES
+    recipes = {name: RECIPES[name] for name in args.recipes}
     if args.quick:
         data = tuple(part[:256] for part in data)
         recipes = {"distorted": {**RECIPES["distorted"], "distorted_epochs": 1}}

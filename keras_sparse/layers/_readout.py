@@ -55,6 +55,8 @@ class Readout(keras.layers.Layer):
             self.kernel = self.add_weight(
                 shape, self.kernel_initializer, constraint=limit, name="kernel"
             )
+        elif not self.tied_to.built:
+            self.tied_to.build((None, self.features))
         self.bias = self.add_weight((self.features,), "zeros", name="bias")
 
     def atoms(self) -> Tensor:

@@ -138,18 +138,18 @@ class OutputScaling(keras.layers.Layer):
     input stretched so that its minimum and maximum are the activation's.
     """
 
-    def __init__(self, scaling: Any, activation: str, **kwargs: Any) -> None:
+    def __init__(
+        self, scaling: Any, row_shape: Shape, activation: str, **kwargs: Any
+    ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.scaling = (
-            keras.saving.deserialize_keras_object(scaling)
-            if isinstance(scaling, dict)
-            else scaling
-        )
-        self.activation = activation
-        self.bounds = BOUNDS.get(activation)
+        if isinstance(scaling, dict):
+            scaling = keras.saving.deserialize_keras_object(scaling)
+        self.scaling, self.row_shape = scaling, tuple(row_shape)
+        self.activation, self.bounds = activation, BOUNDS.get(activation)
 
     def build(self, input_shape: Shape) -> None:
-        self._row_shape = tuple(self.scaling.offset.shape)
+        if not self.scaling.built:
+            self.scaling.build((None, *self.row_shape))
 
     def _origin_and_unit(self) -> tuple[Tensor, Tensor]:
         scaling = self.scaling
@@ -163,7 +163,7 @@ class OutputScaling(keras.layers.Layer):
         """Return what the activation should give for `x`, as `(rows, features)`."""
         origin, unit = self._origin_and_unit()
         targets = (x - origin) * ops.reciprocal(unit)
-        targets = ops.reshape(targets, (-1, int(np.prod(self._row_shape))))
+        targets = ops.reshape(targets, (-1, int(np.prod(self.row_shape))))
         return ops.clip(targets, *self.bounds) if self.bounds else targets
 
     def activate(self, logits: Tensor) -> Tensor:
@@ -172,17 +172,16 @@ class OutputScaling(keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         origin, unit = self._origin_and_unit()
-        return origin + unit * ops.reshape(
-            self.activate(inputs), (-1, *self._row_shape)
-        )
+        return origin + unit * ops.reshape(self.activate(inputs), (-1, *self.row_shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], *self._row_shape)
+        return (input_shape[0], *self.row_shape)
 
     def get_config(self) -> dict[str, Any]:
         scaling = keras.saving.serialize_keras_object(self.scaling)
         return {
             **super().get_config(),
             "scaling": scaling,
+            "row_shape": self.row_shape,
             "activation": self.activation,
         }

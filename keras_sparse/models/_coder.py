@@ -22,13 +22,6 @@ class _Cache:
         self.functions: dict[Any, _backend.Compiled] = {}
 
 
-def _same_layout(given: Shape, known: Shape) -> bool:
-    """Tell whether rows differ only by axes of length 1, or by being flattened."""
-    sides = [[side for side in shape if side != 1] for shape in (given, known)]
-    flat = min(map(len, sides)) <= 1
-    return sides[0] == sides[1] or (flat and math.prod(given) == math.prod(known))
-
-
 class Coder(Trainer):
     """The base of all coders: a Keras model that learns sparse codes with `fit(x)`.
 
@@ -120,7 +113,7 @@ class Coder(Trainer):
     def _fed_shape(self, shape: Shape) -> Shape:
         """Return the shape in which the encoder takes rows of `shape`."""
         self._require_built()
-        if not _same_layout(shape, self.row_shape):
+        if not _data.same_layout(shape, self.row_shape):
             raise ValueError(
                 f"The coder takes rows of shape {self.row_shape}, or of width "
                 f"{math.prod(self.row_shape)}. Received rows of shape {shape}."

@@ -50,7 +50,9 @@ class DenseCoder(Coder):
         self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
         self._projection, self._readout = projection, readout
         self._flatten = keras.layers.Flatten(dtype="float32", name="flatten")
-        self._output = OutputScaling(self._scaler, output_activation, name="output")
+        self._output = OutputScaling(
+            self._scaler, self.row_shape, output_activation, name="output"
+        )
         self._output_bounds = self._output.bounds
 
         inputs = keras.Input(self.row_shape, dtype="float32")

@@ -72,7 +72,7 @@ class SparseAutoAssociator(DenseCoder):
         *,
         activation: str = "tanh",
         sparsify: str = "target",
-        sparsity_rate: float = 0.25,
+        sparsity_rate: float = 0.1,
         reconstruction_loss: str = "squared_error",
         output_activation: str | None = None,
         kernel_regularizer: Any = None,
@@ -214,7 +214,7 @@ class SparseAutoAssociator(DenseCoder):
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         variables = self.trainable_variables
-        (*results, codes), gradients = _backend.value_and_grad(
+        (loss, targets, errors, codes), gradients = _backend.value_and_grad(
             lambda: self._reconstruct(x, weights, training=True), variables, self
         )
         self.optimizer.update(gradients, variables, [1.0] * len(variables))
@@ -224,7 +224,7 @@ class SparseAutoAssociator(DenseCoder):
             )
             rates = [self.sparsity_rate] * len(variables)
             self.optimizer.update(gradients, variables, rates, second=True)
-        self._track(weights, *results, codes)
+        self._track(weights, loss, targets, errors, codes)
 
     def _test_batch(self, x: Tensor, weights: Tensor) -> None:
         self._track(weights, *self._reconstruct(x, weights, training=False)[1])

@@ -24,7 +24,7 @@ class SparseAutoAssociatorHyperModel(CoderHyperModel):
     def default_space(self) -> dict[str, Any]:
         space = super().default_space()
         if self.template.rule is not None and self.template.sparsify == "target":
-            space["sparsity_rate"] = (0.05, 0.5)
+            space["sparsity_rate"] = (0.1, 0.6)
         return space | {"weight_decay": (0.1, 3.0), "corruption": CORRUPTIONS}
 
 

@@ -40,7 +40,9 @@ def fine_tune(
     model = transfer.classifier(coder, num_classes, learning_rate=decay)
     model.steps_per_execution = _backend.STEPS_PER_CALL
     model.fit(
-        rows.feed_labelled(coder.row_shape, batch_size, seed),
+        rows.feed_with(
+            (rows.labels.astype("float32"),), coder.row_shape, batch_size, seed
+        ),
         epochs=epochs,
         shuffle=False,
         callbacks=[_Watch(rows)],

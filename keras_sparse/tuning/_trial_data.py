@@ -1,14 +1,11 @@
 """Checks, splits and fingerprints the data that every trial shares."""
 
 import hashlib
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from keras_sparse import _backend, _data, _validation
-from keras_sparse._backend import Shape
+from keras_sparse import _data, _validation
 
 
 class Subset(_data.ArrayRows):
@@ -23,19 +20,6 @@ class Subset(_data.ArrayRows):
 
     def _take(self, rows: slice | np.ndarray) -> np.ndarray:
         return super()._take(self.indices[rows])
-
-    def feed_labelled(self, shape: Shape, batch_size: int, seed: int) -> Any:
-        """Return batches of rows and labels, in an order set by `seed` and `epoch`."""
-        size = batch_size * max(1, self.block_rows // batch_size)
-
-        def blocks() -> Iterator[tuple]:
-            order = np.random.default_rng([seed, self.epoch]).permutation(self.count)
-            for start in range(0, self.count, size):
-                rows = order[start : start + size]
-                x = self._take(rows).astype("float32", copy=False)
-                yield x.reshape(-1, *shape), self.labels[rows].astype("float32")
-
-        return _backend.feed(blocks, [shape, ()], batch_size, self.steps(batch_size))
 
 
 def _read(name: str, x: Any) -> _data.Rows:
@@ -133,11 +117,7 @@ class TrialData:
 
     def _check_alike(self, name: str, rows: _data.Rows) -> None:
         own = self.training
-        flat = 1 in (len(rows.shape), len(own.shape))
-        sides = [[side for side in part.shape if side != 1] for part in (rows, own)]
-        if sides[0] != sides[1] and not (
-            flat and math.prod(rows.shape) == math.prod(own.shape)
-        ):
+        if not _data.same_layout(rows.shape, own.shape):
             raise ValueError(
                 f"`{name}` has rows of shape {rows.shape}, and `x` of {own.shape}."
             )

@@ -1,0 +1,201 @@
+"""Tables 2, 3 and 4 of the sparse auto-associator's paper, and other sparsities."""
+
+import argparse
+import itertools
+from typing import Any
+
+import experiment
+import keras
+import numpy as np
+import scipy.stats
+
+import keras_sparse as ks
+
+VARIANTS = ["basic", "bg-rand", "bg-img"]
+# Every search's first trial: the middle of the range of `sparsity_rate`.
+START: dict[str, Any] = {"name": "coder", "sparsity_rate": 0.25}
+NOISE = {"corruption": [0.1, 0.2, 0.4]}
+L1 = [keras.regularizers.L1(weight) for weight in (0.03, 0.01, 0.1, 0.3)]
+SELECTIVITY = [
+    ks.regularizers.Selectivity(rate, weight=weight)
+    for rate, weight in itertools.product((0.05, 0.15), (1.0, 0.3))
+]
+# Each model's fixed arguments, and what is searched beside the default space.
+MODELS: dict[str, tuple[dict, dict]] = {
+    "AA": ({"rule": None}, {}),
+    "DAA": ({"rule": None, "corruption": 0.2}, NOISE),
+    "SAA": ({}, {}),
+    "SDAA": ({"corruption": 0.2}, NOISE),
+}
+OTHERS: dict[str, tuple[dict, dict]] = {
+    "SAA, size rule": ({}, {"rule": [ks.rules.TopK(k) for k in (50, 25, 100)]}),
+    "SAA, stochastic rule": ({"rule": "stochastic"}, {}),
+    "ReLU, L1": ({"rule": None, "activation": "relu"}, {"activity_regularizer": L1}),
+    "sigmoid, Selectivity": (
+        {"rule": None, "activation": "sigmoid"},
+        {"activity_regularizer": SELECTIVITY},
+    ),
+}
+PUBLISHED = {
+    "basic": [4.49, 3.87, 3.98, 3.98],
+    "bg-rand": [22.4, 19.5, 19.5, 19.5],
+    "bg-img": [25.6, 23.6, 23.4, 23.0],
+}
+BATCH_SIZE = 125
+
+
+class Study:
+    """The searches and runs on one variant of MNIST."""
+
+    def __init__(self, name: str, digits: Any, args: argparse.Namespace) -> None:
+        self.name, self.args = name, args
+        self.epochs, self.units = (1, 100) if args.quick else (15, 784)
+        sizes = (250, 125, 125) if args.quick else (10_000, 2_000, 50_000)
+        backgrounds = args.photographs if name == "bg-img" else None
+        self.data = ks.datasets.mnist_variant(
+            name, digits, backgrounds=backgrounds, sizes=sizes
+        )
+        self.results = experiment.Results(
+            args.output, "auto_associator", variant=name, quick=args.quick
+        )
+
+    def _search(self, model: str, trials: int) -> dict[str, Any]:
+        arguments, space = (MODELS | OTHERS)[model]
+        found = ks.tuning.search(
+            ks.models.SparseAutoAssociator(self.units, **START, **arguments),
+            self.data.x_train,
+            self.data.y_train,
+            validation_data=(self.data.x_val, self.data.y_val),
+            space=space,
+            max_trials=trials,
+            epochs=self.epochs,
+            fine_tune_epochs=self.epochs,
+            directory=self.args.output / f"search_{self.units}" / self.name / model,
+        )
+        rate = found.hyperparameters["fine_tune_rate"]
+        return {"config": found.coder.get_config(), "fine_tune_rate": rate}
+
+    def settings(self, model: str) -> dict[str, Any]:
+        """Return the settings that gave `model` its lowest validation error."""
+        found = self.results.get(self._search, model=model, trials=self.args.trials)
+        return found["config"] | {"fine_tune_rate": found["fine_tune_rate"]}
+
+    def _run(self, settings: dict[str, Any], final: bool) -> dict[str, float]:
+        data, config = self.data, dict(settings)
+        x, y, held_out = data.x_train, data.y_train, (data.x_val, data.y_val)
+        if final:
+            x, y = np.concatenate([x, data.x_val]), np.concatenate([y, data.y_val])
+            held_out = (data.x_test, data.y_test)
+        steps = self.epochs * len(x) // BATCH_SIZE
+        rate = keras.optimizers.schedules.CosineDecay(
+            config.pop("fine_tune_rate"), steps
+        )
+
+        def error(coder: ks.models.DenseCoder) -> float:
+            keras.utils.set_random_seed(config["seed"])
+            net = ks.transfer.classifier(coder, 10, learning_rate=rate)
+            net.fit(x, y, BATCH_SIZE, self.epochs, verbose=0)
+            return experiment.error(net, *held_out)
+
+        coder = ks.models.SparseAutoAssociator.from_config(config)
+        logs = coder.fit(x, None, BATCH_SIZE, self.epochs, verbose=0).history
+        result = {"error": error(coder), "active": 100 * logs["active_fraction"][-1]}
+        if coder.rule is not None:
+            small = ks.pruning.prune(coder, x)
+            same = small.units == coder.units
+            result["pruned_error"] = result["error"] if same else error(small)
+            result["units"] = small.units
+        return result
+
+    def runs(self, settings: dict[str, Any]) -> dict[str, list[float]]:
+        """Train on the training and validation digits; list each test measure."""
+        runs = [
+            self.results.get(self._run, settings=settings | {"seed": seed}, final=True)
+            for seed in range(self.args.runs)
+        ]
+        return {name: [run[name] for run in runs] for name in runs[0]}
+
+    def settings_for_pruning(self) -> dict[str, Any]:
+        """Choose, on validation, the best SAA among those that lose 30% of units."""
+
+        def rank(settings: dict[str, Any]) -> tuple[float, float]:
+            run = self.results.get(self._run, settings=settings, final=False)
+            return max(run["units"], 0.7 * self.units), run["pruned_error"]
+
+        rates = (0.3, 0.45, 0.6)
+        return min(
+            (self.settings("SAA") | {"sparsity_rate": r} for r in rates), key=rank
+        )
+
+
+def welch(first: list[float], second: list[float]) -> str:
+    """Format the two-sided p-value of Welch's test."""
+    if len(first) < 2 or first == second:
+        return "-"
+    return f"{scipy.stats.ttest_ind(first, second, equal_var=False).pvalue:.1g}"
+
+
+def table_2(studies: list[Study]) -> None:
+    """Print every model's test error, and its p-value against the AA."""
+    rows = []
+    for study in studies:
+        plain = study.runs(study.settings("AA"))["error"]
+        names = [*MODELS, *(OTHERS if study.name == "basic" else [])]
+        for model, published in itertools.zip_longest(names, PUBLISHED[study.name]):
+            runs = study.runs(study.settings(model))
+            error, active = experiment.spread(runs["error"]), np.mean(runs["active"])
+            cells = [error, published or "-", welch(runs["error"], plain)]
+            rows.append(
+                [study.name, model, *cells, f"{active:.0f}", max(runs["seconds"])]
+            )
+    header = ["Error, %", "Published", "p against AA", "Active, %", "Longest, s"]
+    experiment.print_table(["Data", "Model", *header], rows)
+
+
+def tables_3_and_4(studies: list[Study]) -> None:
+    """Print what pruning costs, and how the AA and DAA do with as few units."""
+    pruned, narrow = [], []
+    for study in studies:
+        models = {model: study.settings(model) for model in ("SDAA", "SAA")}
+        if study.name == "bg-img":
+            models["SAA set for pruning"] = study.settings_for_pruning()
+        for model, settings in models.items():
+            runs = study.runs(settings)
+            errors = runs["error"], runs["pruned_error"]
+            units = experiment.spread(runs["units"], 0)
+            pruned.append(
+                [
+                    study.name,
+                    model,
+                    units,
+                    *map(experiment.spread, errors),
+                    welch(*errors),
+                ]
+            )
+        size = {"units": round(np.mean(runs["units"]))}
+        for model in ("AA", "DAA"):
+            errors = study.runs(study.settings(model) | size)["error"]
+            p = welch(errors, runs["pruned_error"])
+            narrow.append(
+                [study.name, model, size["units"], experiment.spread(errors), p]
+            )
+    start = ["Data", "Model", "Units"]
+    experiment.print_table([*start, "Error before, %", "Error after, %", "p"], pruned)
+    experiment.print_table([*start, "Error, %", "p against the pruned SAA"], narrow)
+
+
+def main() -> None:
+    parser = experiment.parser(__doc__)
+    parser.add_argument("--photographs", required=True, help="a folder of backgrounds")
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=6, help="of each model's search")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
+    args = parser.parse_args()
+    digits = ks.datasets.load("mnist_sample" if args.quick else args.mnist)
+    studies = [Study(name, digits, args) for name in args.variants]
+    table_2(studies)
+    tables_3_and_4(studies)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+import hypothesis
+import keras
+import pytest
+from helpers import EBC, SAA, table
+
+import keras_sparse as ks
+
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=15, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return ks.datasets.load("mnist_sample")
+
+
+@pytest.fixture(scope="session", params=[SAA, EBC], ids=["saa", "ebc"])
+def fitted(request):
+    """A coder fitted on `table()`. Tests share it, and must not change it."""
+    coder = request.param(12, seed=0)
+    coder.fit(table(), epochs=8, verbose=0)
+    return coder

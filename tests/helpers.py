@@ -1,0 +1,56 @@
+"""Small things that many tests need."""
+
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+
+import keras_sparse as ks
+
+SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
+
+
+def array(tensor):
+    return np.array(keras.ops.convert_to_numpy(tensor))
+
+
+def table(rows=96, features=10, seed=0):
+    """Rows that are noisy mixtures of three patterns, away from zero."""
+    random = np.random.default_rng(seed)
+    patterns = np.random.default_rng(0).normal(size=(3, features))
+    noise = 0.1 * random.normal(size=(rows, features))
+    return (3 + random.normal(size=(rows, 3)) @ patterns + noise).astype("float32")
+
+
+def adapted(coder, x):
+    """Return a coder with random weights of a trained one's size, without a fit."""
+    coder.adapt(x)
+    random = np.random.default_rng(1)
+    for variable in coder.trainable_variables:
+        variable.assign(array(variable) + 0.1 * random.normal(size=variable.shape))
+    return coder
+
+
+def matrices(coder):
+    """Return the encoder's kernel and bias, then the decoder's."""
+    projection = coder.encoder.get_layer("projection")
+    readout = coder.decoder.get_layer("readout")
+    parts = [projection.kernel, projection.bias, readout.atoms(), readout.bias]
+    return [array(part) for part in parts]
+
+
+def assert_same_weights(first, second, atol=0.0):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=atol)
+
+
+def run_python(code, *arguments, **environment):
+    """Run code in a new process and return what it prints."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -1,0 +1,124 @@
+"""Slow float64 NumPy versions of the mathematics, written from the equations."""
+
+import numpy as np
+
+RANGES = {"tanh": (-1, 1), "sigmoid": (0, 1), "relu": (0, np.inf)}
+
+
+def sigmoid(a):
+    return 0.5 * (1 + np.tanh(a / 2))
+
+
+def activate(name, a):
+    """Return an activation's value and its derivative."""
+    if name == "tanh":
+        return np.tanh(a), 1 - np.tanh(a) ** 2
+    if name == "sigmoid":
+        return sigmoid(a), sigmoid(a) * (1 - sigmoid(a))
+    if name == "relu":
+        return np.maximum(a, 0), (a > 0) * 1.0
+    return a, np.ones_like(a)
+
+
+def sparsifying_logistic(z, eta, beta, saturation, zeta=1.0):
+    """Return the outputs for rows `z`, and zeta after each row."""
+    outputs, zetas = [], []
+    for row in np.asarray(z, "float64"):
+        drive = eta * np.exp(beta * row)
+        total = drive + (1 - eta) * zeta
+        outputs.append(drive / total)
+        zeta = total if saturation is None else np.minimum(saturation, total)
+        zetas.append(zeta)
+    return np.array(outputs), np.array(zetas)
+
+
+def auto_associator_step(weights, x, seen, rate, config, sparsify):
+    """Return `[W, b, V, c]` after one row's updates; `seen` is the corrupted row."""
+    W, b, V, c = (np.array(w, "float64") for w in weights)
+    name, output = config["activation"], config["output_activation"]
+    low = RANGES[name][0] if sparsify else 0
+
+    y, slope = activate(name, seen @ W + b)
+    if config["sparsify"] == "forward":
+        y, slope = sparsify(y), slope * (sparsify(y) == y)
+    guess, output_slope = activate(output, (y - low) @ V + c)
+    if config["reconstruction_loss"] == "squared_error":
+        delta = 2 * (guess - x) * output_slope
+    else:
+        delta = guess - x  # For a sigmoid, and for a tanh rescaled to [0, 1].
+    back = (V @ delta) * slope
+    step_W, step_V = np.outer(seen, back), np.outer(y - low, delta)
+    if config["tied"]:
+        step_W = step_W + step_V.T
+    W, b, V, c = W - rate * step_W, b - rate * back, V - rate * step_V, c - rate * delta
+
+    if sparsify and config["sparsify"] == "target":
+        y, slope = activate(name, x @ W + b)
+        back = config["sparsity_rate"] * rate * 2 * (y - sparsify(y)) * slope
+        W, b = W - np.outer(x, back), b - back
+    return [W, b, W.T if config["tied"] else V, c]
+
+
+def torus(height, width):
+    """Return the matrix of the topographic map's 3x3 average."""
+    matrix = np.zeros((height * width,) * 2)
+    for i, j in np.ndindex(matrix.shape):
+        down, across = abs(i // width - j // width), abs(i % width - j % width)
+        down, across = min(down, height - down), min(across, width - across)
+        if max(down, across) <= 1:
+            matrix[i, j] = [0.23, 0.12, 0.08][down + across]
+    return matrix
+
+
+def code_search(weights, x, zeta, config, steps):
+    """Return one row's best `z`, its sparse code and its energy."""
+    W, b, V, c = weights
+    eta, beta, start = config["eta"], config["beta"], x @ W + b
+    K = torus(*config["topography"]) if config["topography"] else np.eye(len(b))
+
+    def code(z):
+        return sparsifying_logistic([z @ K], eta, beta, None, zeta)[0][0]
+
+    def energy(z):
+        return (np.sum((z - start) ** 2) + np.sum((x - code(z) @ V - c) ** 2)) / 2
+
+    z, size = start, 0.7
+    for step in range(steps):
+        s = code(z)
+        J = beta * s * (1 - s)
+        gradient = z - start + K @ (J * (V @ (s @ V + c - x)))
+        if config["solver"] == "gradient_descent":
+            move = 0.1 * 0.8 ** (step // 10) * gradient
+        else:
+            curvature = 1 + K**2 @ (J**2 * np.diag(V @ V.T))
+            move = size * np.clip(gradient / curvature, -3 / beta, 3 / beta)
+        if energy(z - move) < energy(z):
+            z, size = z - move, min(1, size * 1.25)
+        else:
+            size /= 2
+    return z, code(z), energy(z), z @ K
+
+
+def energy_based_step(weights, x, zeta, rate, config):
+    """Return `[W, b, V, c]` and zeta after one row."""
+    W, b, V, c = weights = [np.array(w, "float64") for w in weights]
+    z, s, _, mixed = code_search(weights, x, zeta, config, config["search_steps"])
+    guess_gap, miss = x @ W + b - z, s @ V + c - x
+
+    def penalty(w):
+        return config["l1"] * np.sign(w) + 2 * config["l2"] * w
+
+    encoder_rate = rate * config["encoder_rate"]
+    weights = [
+        W - encoder_rate * (np.outer(x, guess_gap) + penalty(W)),
+        b - encoder_rate * guess_gap,
+        V - rate * (np.outer(s, miss) + penalty(V)),
+        c - rate * miss,
+    ]
+    settings = (config["eta"], config["beta"], config["saturation"])
+    return weights, sparsifying_logistic([mixed], *settings, zeta)[1][0]
+
+
+def unexplained_variance(x, reconstructions):
+    x = np.asarray(x, "float64")
+    return np.sum((x - reconstructions) ** 2) / np.sum((x - x.mean(axis=0)) ** 2)

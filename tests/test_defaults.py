@@ -1,0 +1,55 @@
+"""The defaults learn on real data of many kinds."""
+
+import numpy as np
+import pytest
+import references
+import sklearn.datasets
+from helpers import EBC, SAA
+
+import keras_sparse as ks
+
+
+def patches():
+    images = ks.datasets.load("mnist_sample").x_train
+    return ks.datasets.sample_patches(images, 5, 20_000), 50, 3
+
+
+def colour_patches():
+    photographs = np.stack(sklearn.datasets.load_sample_images().images)
+    return ks.datasets.sample_patches(photographs, 6, 20_000), 64, 3
+
+
+def small_digits():
+    return sklearn.datasets.load_digits().data, 64, 10
+
+
+def wine_table():
+    x = sklearn.datasets.load_wine().data
+    return (x - x.mean(0)) / x.std(0), 24, 60
+
+
+def quality(model, x, units, epochs):
+    coder = model(units, seed=0)
+    coder.fit(x, epochs=epochs, verbose=0)
+    codes = coder.encode(x)
+    active = coder.active(codes)
+    unexplained = references.unexplained_variance(x, coder.decode(codes))
+    return unexplained, active.mean(), np.mean(~active.any(axis=0))
+
+
+@pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.parametrize("data", [patches, colour_patches, wine_table])
+def test_defaults_learn(model, data):
+    unexplained, active, dead = quality(model, *data())
+    assert unexplained < 0.35
+    assert 0.02 < active < 0.4
+    assert dead <= 0.05
+
+
+@pytest.mark.parametrize("model", [SAA, EBC])
+def test_scale_and_offset_do_not_matter(model):
+    x, *settings = small_digits()
+    unexplained, _, dead = plain = quality(model, x, *settings)
+    assert unexplained < 0.35
+    assert dead <= 0.05
+    assert quality(model, 255 * x + 1000, *settings) == pytest.approx(plain, abs=0.005)

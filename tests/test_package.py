@@ -1,0 +1,80 @@
+"""The package's structure and its documentation."""
+
+import ast
+import doctest
+import importlib
+import inspect
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from helpers import run_python
+
+import keras_sparse as ks
+
+LEVELS = [
+    {"_validation"},
+    {"_backend"},
+    {"_data", "rules"},
+    {"metrics", "regularizers", "datasets"},
+    {"layers"},
+    {"models"},
+    {"transfer", "pruning", "plots"},
+    {"callbacks"},
+    {"tuning"},
+]
+LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
+ROOT = Path(ks.__file__).parent
+PUBLIC = [
+    f"{module}.{name}"
+    for module in ks.__all__
+    for name in importlib.import_module(f"keras_sparse.{module}").__all__
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{a.name}".split(".") for a in node.names)
+
+
+def test_imports_point_down_and_stay_out_of_keras_internals():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        for package, *inner in imports(path):
+            assert inner[:1] != ["src"], path
+            if package == "keras_sparse" and inner[0] != own:
+                assert LEVEL[inner[0]] < LEVEL[own], (path, inner)
+
+
+def test_heavy_dependencies_load_on_first_use():
+    code = """
+import sys, keras
+before = set(sys.modules)
+import keras_sparse
+print(*{name.split(".")[0] for name in set(sys.modules) - before})
+"""
+    loaded = set(run_python(code, KERAS_BACKEND="jax").split())
+    assert "keras_sparse" in loaded
+    heavy = {
+        "tensorflow",
+        "tensorflow_datasets",
+        "keras_tuner",
+        "matplotlib",
+        "sklearn",
+    }
+    assert not loaded & heavy
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_docstring_examples(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module, name = path.split(".")
+    text = inspect.getdoc(getattr(getattr(ks, module), name))
+    assert text
+    names = {"ks": ks, "np": np, "keras": keras}
+    test = doctest.DocTestParser().get_doctest(text, names, path, None, None)
+    assert doctest.DocTestRunner().run(test).failed == 0
