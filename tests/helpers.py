@@ -37,7 +37,8 @@ def matrices(coder):
     """Return the encoder's kernel and bias, then the decoder's."""
     projection = coder.encoder.get_layer("projection")
     readout = coder.decoder.get_layer("readout")
-    parts = [projection.kernel, projection.bias, readout.atoms(), readout.bias]
+    bias = projection.bias if projection.use_bias else np.zeros(coder.units)
+    parts = [projection.kernel, bias, readout.atoms(), readout.bias]
     return [array(part) for part in parts]
 
 

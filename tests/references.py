@@ -111,7 +111,7 @@ def energy_based_step(weights, x, zeta, rate, config):
     encoder_rate = rate * config["encoder_rate"]
     weights = [
         W - encoder_rate * (np.outer(x, guess_gap) + penalty(W)),
-        b - encoder_rate * guess_gap,
+        b,  # Always zero: this encoder has no bias.
         V - rate * (np.outer(s, miss) + penalty(V)),
         c - rate * miss,
     ]

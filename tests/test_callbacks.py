@@ -66,10 +66,14 @@ def test_freezing_that_cannot_work_is_refused(net):
 def half_dead(model, x):
     coder = model(16, seed=0)
     coder.adapt(x)
-    coder.encoder.get_layer("projection").bias.assign(np.tile([0.0, -200.0], 8))
-    if model is EBC:
-        # As at the end of a long fit, when zeta is at its cap and no longer falls.
-        coder.logistic.log_zeta.assign(np.full(16, 5.0))
+    projection = coder.encoder.get_layer("projection")
+    if model is SAA:
+        projection.bias.assign(np.tile([0.0, -200.0], 8))
+    else:
+        # As after a heavy penalty: with both filters at zero, nothing moves them.
+        projection.kernel.assign(array(projection.kernel) * np.tile([1, 0], 8))
+        atoms = coder.decoder.get_layer("readout").kernel
+        atoms.assign(array(atoms) * np.tile([1, 0], 8)[:, None])
     return coder
 
 

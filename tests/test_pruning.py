@@ -9,7 +9,10 @@ X = table(1000)
 
 
 def shift_bias(coder, units, amount):
-    bias = coder.encoder.get_layer("projection").bias
+    if isinstance(coder, EBC):
+        bias, amount = coder.logistic.mean_log_zeta, -amount
+    else:
+        bias = coder.encoder.get_layer("projection").bias
     bias.assign(array(bias) + amount * np.isin(np.arange(coder.units), units))
 
 

@@ -75,7 +75,11 @@ class DenseCoder(Coder):
     def _unit_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the kernel and bias that take `_features` to pre-activations."""
         self._require_built()
-        return to_numpy(self._projection.kernel), to_numpy(self._projection.bias)
+        return self._own_weights()
+
+    def _own_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        kernel, *bias = self._projection.get_weights()
+        return np.array(kernel), np.array(bias[0] if bias else 0 * kernel[0])
 
     def _unit_state(self) -> list[keras.Variable]:
         """Return any further variables with one entry per unit."""
@@ -178,7 +182,7 @@ class DenseCoder(Coder):
         sample = _data.read(x).sample(1024)
         codes, errors = self.encode(sample), self.reconstruction_error(sample) + 1e-30
         features = to_numpy(self._features(sample.reshape(-1, *self.row_shape)))
-        kernel, bias = (to_numpy(v) for v in self._projection.weights)
+        kernel, bias = self._own_weights()
         random = np.random.default_rng([self._base_seed, *reset])
         chances = errors.astype("float64") / errors.sum(dtype="float64")
         rows = random.choice(len(sample), len(reset), len(reset) > len(sample), chances)
@@ -193,11 +197,13 @@ class DenseCoder(Coder):
         if models is not None:
             responses = features @ kernel[:, models] + bias[models]
             goals = np.median(np.quantile(responses, [0.5, 0.99], axis=0), axis=1)
+        if not self._projection.use_bias:
+            middle, goals[0] = 0 * middle, 0
         gains = (goals[1] - goals[0]) / np.maximum(top - middle, 1e-6)
         kernel[:, reset], bias[reset] = filters * gains, goals[0] - middle * gains
 
         self._readout.bias.assign(self._bias_without(reset, codes.mean(axis=0)))
-        self._projection.set_weights([kernel, bias])
+        self._projection.set_weights([kernel, bias][: len(self._projection.weights)])
         for variable in self._unit_state():
             value = to_numpy(variable)
             # A silent decoder row leaves the reconstructions as they were.

@@ -63,9 +63,9 @@ class EnergyBasedCoder(DenseCoder):
         eta: float = 0.02,
         beta: float = 1.0,
         *,
-        saturation: float | None = 1e9,
-        l1: float = 3e-4,
-        l2: float = 2e-4,
+        saturation: float | None = 1e6,
+        l1: float = 1e-4,
+        l2: float = 3e-4,
         solver: str = "gram",
         search_steps: int | None = None,
         encoder_rate: float = 5.0,
@@ -108,6 +108,8 @@ class EnergyBasedCoder(DenseCoder):
         stddev = 6 * TOTAL_VARIANCE**-0.5 / self.logistic.beta
         projection = keras.layers.Dense(
             self.units,
+            # A bias would, in a long fit, climb past the cap and make the codes dense.
+            use_bias=False,
             kernel_initializer=self._initializer(stddev, 0),
             dtype="float32",
             name="projection",

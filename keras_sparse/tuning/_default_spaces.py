@@ -41,7 +41,7 @@ class EnergyBasedCoderHyperModel(CoderHyperModel):
     coder_class = EnergyBasedCoder
 
     def default_space(self) -> dict[str, Any]:
-        space = {"saturation": (1e6, 1e12), "l1": (3e-5, 3e-3), "l2": (2e-5, 2e-3)}
+        space = {"saturation": (1e3, 1e9), "l1": (1e-5, 5e-4), "l2": (5e-5, 2e-3)}
         return super().default_space() | space
 
 

@@ -1,0 +1,32 @@
+"""The share of LeNet's training time that elastic distortions take."""
+
+import time
+
+import keras
+import numpy as np
+
+import keras_sparse as ks
+
+data = ks.datasets.load("mnist_sample")
+x, y = data.x_train[:6400], data.y_train[:6400]
+for policy in ("float32", "mixed_bfloat16"):
+    keras.config.set_dtype_policy(policy)
+    models = []
+    for first in ([], [ks.layers.RandomElasticDistortion(34, 4)]):
+        net = ks.models.LeNet((28, 28, 1), 10, batch_normalization=True, dropout=0.15)
+        models.append(keras.Sequential([keras.Input((28, 28, 1)), *first, net]))
+        models[-1].compile("adamw", "sparse_categorical_crossentropy")
+
+    # The two take turns, and the first round only warms them up.
+    seconds = np.zeros((8, 2))
+    for turn, which in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        models[which].fit(x, y, batch_size=128, verbose=0)
+        seconds[turn, which] = time.perf_counter() - start
+    plain, distorted = seconds[1:].T
+    shares = 1 - plain / distorted
+    print(
+        f"{policy}: {len(x) / np.median(plain):,.0f} rows/s plain, "
+        f"{len(x) / np.median(distorted):,.0f} distorted; distortions take "
+        f"{np.median(shares):.1%} (from {shares.min():.1%} to {shares.max():.1%})"
+    )
