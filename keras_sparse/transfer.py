@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_sparse import _data, _validation
-from keras_sparse._backend import Shape, to_numpy
+from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.models import DenseCoder
 
 __all__ = ["classifier", "initialize", "to_conv2d", "to_dense"]
@@ -101,26 +101,32 @@ def to_conv2d(coder: DenseCoder, **kwargs: Any) -> keras.layers.Conv2D:
     return layer
 
 
-def _first_learned(model: keras.Model) -> tuple[keras.Layer, list[keras.Model]] | None:
-    """Return the first layer with a kernel, and the models it is nested in."""
+def _first_learned(model: keras.Model) -> keras.Layer | None:
+    """Return the first layer with a kernel, looking inside nested models."""
     for layer in model.layers:
         if isinstance(layer, keras.Model):
             if found := _first_learned(layer):
-                return found[0], [model, *found[1]]
+                return found
         elif any(weight.name == "kernel" for weight in layer.weights):
-            return layer, [model]
+            return layer
     return None
 
 
-def _input_of(
-    layer: keras.Layer, nesting: list[keras.Model], x: np.ndarray
-) -> np.ndarray:
-    """Run `x` through whatever precedes `layer`, such as a `Rescaling`."""
-    for model, stop in zip(nesting, [*nesting[1:], layer], strict=True):
-        for earlier in model.layers[: model.layers.index(stop)]:
-            if not isinstance(earlier, keras.layers.InputLayer):
-                x = earlier(x, training=False)
-    return to_numpy(keras.ops.cast(x, "float32"))
+def _input_of(layer: keras.Layer, model: keras.Model, x: np.ndarray) -> np.ndarray:
+    """Return what reaches `layer`, after any rescaling, when `model` is given `x`."""
+    seen, call = [], layer.call
+
+    def listen(inputs: Tensor, **kwargs: Any) -> Tensor:
+        seen.append(inputs)
+        return call(inputs, **kwargs)
+
+    # Keras cannot cut a sub-model out of nested or subclassed models.
+    layer.call = listen
+    try:
+        model(x, training=False)
+    finally:
+        del layer.call
+    return to_numpy(keras.ops.cast(seen[0], "float32"))
 
 
 def initialize(
@@ -154,9 +160,8 @@ def initialize(
     ['conv_1']
     """
     encoder = _exported(coder)
-    if not (found := _first_learned(model)):
+    if (layer := _first_learned(model)) is None:
         raise ValueError("The model has no built Conv2D or Dense: give it an Input.")
-    layer, nesting = found
     if isinstance(layer, keras.layers.Conv2D):
         shape = (*_filter_shape(coder), coder.units)
     elif isinstance(layer, keras.layers.Dense):
@@ -170,7 +175,7 @@ def initialize(
             f"{tuple(layer.kernel.shape)}."
         )
     if x is not None:
-        coder.check_scale(_input_of(layer, nesting, _data.read(x).sample(256)))
+        coder.check_scale(_input_of(layer, model, _data.read(x).sample(64)))
 
     gain = 1 / encoder.white_noise_response()
     kernel, bias = encoder.folded()

@@ -2,6 +2,7 @@
 
 import re
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,6 +117,8 @@ def test_detail_that_float32_would_lose():
 def test_a_loss_cannot_be_compiled_in():
     with pytest.raises(ValueError, match="its own loss"):
         SAA(4).compile("adam", loss="mse")
+    with pytest.raises(ValueError, match="not scaled"):
+        SAA(4).compile(keras.optimizers.SGD(loss_scale_factor=8))
 
 
 def test_unscaled_input_must_suit_a_bounded_output():

@@ -56,7 +56,7 @@ def test_second_fit_learns_keeps_the_scaling_and_obeys_callbacks():
     logs = coder.fit(X, epochs=9, verbose=0, callbacks=[halve, stop]).history
     assert logs["learning_rate"] == pytest.approx([4e-3, 4e-3, 2e-3])
 
-    coder.optimizer.learning_rate, before = 0.0, coder.get_weights()
+    coder.learning_rate, before = 0.0, coder.get_weights()
     coder.fit(X, verbose=0)
     assert_same_weights(coder.get_weights(), before)
 

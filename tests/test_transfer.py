@@ -78,7 +78,9 @@ def test_initialize_checks_the_scale_that_reaches_the_layer():
     rescaled = keras.Sequential(
         [keras.Input((16, 18, 3)), keras.layers.Rescaling(1 / 255), net]
     )
-    assert list(ks.transfer.initialize(rescaled, coder, IMAGES)) == ["conv_1"]
+    inputs = keras.Input((16, 18, 3))
+    for model in (rescaled, keras.Model(inputs, net(inputs / 255))):
+        assert list(ks.transfer.initialize(model, coder, IMAGES)) == ["conv_1"]
 
 
 @pytest.mark.parametrize(

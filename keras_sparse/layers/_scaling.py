@@ -17,7 +17,8 @@ SCALE_TOLERANCE = 8.0
 
 
 def _peaks(rows: np.ndarray) -> np.ndarray:
-    """Each row's largest magnitude, leaving out blank rows, which fit any scale."""
+    """Some rows' largest magnitudes, leaving out blank rows, which fit any scale."""
+    rows = rows[:: 1 + len(rows) // 256]
     peaks = np.abs(rows).reshape(len(rows), -1).max(axis=1)
     return peaks[peaks > 0]
 
@@ -29,8 +30,9 @@ class _Moments:
         count, self.exact_in_float32 = 0, True
         self.mean, spread = np.zeros(width), np.zeros(width)
         self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.peaks = []
         for block in blocks:
-            _data.finite(block)
+            self.peaks.append(_peaks(_data.finite(block)))
             self.exact_in_float32 &= np.can_cast(block.dtype, "float32")
             block = block.reshape(-1, width)
             self.low = np.minimum(self.low, block.min(axis=0))
@@ -101,7 +103,7 @@ class InputScaling(keras.layers.Layer):
             self.scale.assign(np.where(scale > 0, scale, 1).reshape(shape))
         self.low.assign(low.reshape(shape))
         self.high.assign(high.reshape(shape))
-        peaks = _peaks(rows.sample(1024))
+        peaks = np.concatenate(data.peaks)
         self.usual_peaks.assign(
             np.quantile(peaks, [0.01, 0.99]) if len(peaks) else [0, 0]
         )
@@ -110,7 +112,7 @@ class InputScaling(keras.layers.Layer):
     def mismatch(self, rows: np.ndarray) -> str | None:
         """Say how the scale of `rows` differs from the training data's, if it does."""
         least, most = to_numpy(self.usual_peaks)
-        peaks = np.sort(_peaks(rows[:: 1 + len(rows) // 256]))
+        peaks = np.sort(_peaks(rows))
         if not most or not len(peaks):
             return None
         if least / SCALE_TOLERANCE <= peaks[len(peaks) // 2] <= most * SCALE_TOLERANCE:

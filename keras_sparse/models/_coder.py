@@ -68,6 +68,11 @@ class Coder(Trainer):
         self._cache = _Cache()
 
     @property
+    def layers(self) -> list[keras.Layer]:
+        # Their parts are attributes too, and `summary` would list each one twice.
+        return [self.encoder, self.decoder] if hasattr(self, "decoder") else []
+
+    @property
     def metrics(self) -> list[keras.metrics.Metric]:
         return [
             self._loss_mean,
@@ -123,7 +128,8 @@ class Coder(Trainer):
     def _prepare(self, rows: _data.Rows, training: bool) -> Shape:
         if training and not self._is_adapted():
             self.adapt(rows)
-        elif training:
+            return self._fed_shape(rows.shape)
+        if training:
             rows.check_finite()
         shape = self._fed_shape(rows.shape)
         if rows.columns and self.feature_names and rows.columns != self.feature_names:

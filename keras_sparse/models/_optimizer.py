@@ -28,6 +28,13 @@ class CoderOptimizer(keras.optimizers.Optimizer):
     """
 
     def __init__(self, first: keras.optimizers.Optimizer, decay: bool) -> None:
+        if (
+            isinstance(first, keras.optimizers.LossScaleOptimizer)
+            or first.loss_scale_factor
+        ):
+            raise ValueError(
+                "A coder's loss is a large sum already, and is not scaled."
+            )
         super().__init__(learning_rate=0.0, name=first.name)
         self.first, self.decay = first, decay
         self.second: Any = None

@@ -50,14 +50,23 @@ class Trainer(keras.Model):
     def __init__(self, learning_rate: float, seed: int | None, **kwargs: Any) -> None:
         # Autocast would round the input before it is centred.
         super().__init__(**{**kwargs, "autocast": False})
-        self.learning_rate = _validation.number(
-            "learning_rate", learning_rate, "[0, inf)"
-        )
+        self.learning_rate = learning_rate
         self.seed = None if seed is None else _validation.integer("seed", seed, 0)
         self.training_sample: Any = None
         # Without a seed this draws from the stream of `keras.utils.set_random_seed`.
         self._base_seed = int(keras.initializers.RandomNormal(seed=self.seed).seed)
         self._loss_mean = keras.metrics.Mean(name="loss", dtype="float32")
+
+    @property
+    def learning_rate(self) -> float:
+        """The default optimizer's rate. Setting it also sets the one in use."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self._learning_rate = _validation.number("learning_rate", value, "[0, inf)")
+        if self.compiled:
+            self.optimizer.learning_rate = self._learning_rate
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         """Update the variables and the metrics from one batch."""

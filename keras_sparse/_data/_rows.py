@@ -1,0 +1,74 @@
+"""What all sources of rows have in common."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_sparse import _validation
+from keras_sparse._backend import Shape
+from keras_sparse._data._batches import finite
+
+
+class Rows:
+    """Rows of input, whatever holds them.
+
+    Attributes:
+        shape: The shape of one row.
+        columns: A data frame's column names, or None.
+        endless: Whether the rows are known never to end.
+        one_shot: Whether they can be read only once.
+        epoch: Set during a fit, so that the order of rows follows from the epoch.
+    """
+
+    shape: Shape
+    columns: list[str] | None = None
+    endless = one_shot = False
+    epoch = 0
+
+    def raw_blocks(self) -> Iterator[np.ndarray]:
+        """Yield all rows, in their own dtype and unchecked."""
+        raise NotImplementedError
+
+    def survey(self) -> Iterator[np.ndarray]:
+        """Yield all rows if they are known to end, else a prefix; none is used up."""
+        return self.raw_blocks()
+
+    def sample(self, count: int) -> np.ndarray:
+        """Return about `count` rows; none is used up."""
+        raise NotImplementedError
+
+    def steps(self, batch_size: int) -> int | None:
+        """Return the number of batches in a pass, if that is known."""
+        raise NotImplementedError
+
+    def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
+        """Return what Keras's `fit` reads: rows of `shape`, shuffled given a seed."""
+        raise NotImplementedError
+
+    def batch_size(self, usual: int) -> int:
+        """Return the batch size to use when none is given."""
+        return usual
+
+    def split(self, share: float) -> tuple["Rows", "Rows"]:
+        """Hold out the last `share` of the rows, as Keras does, without copying."""
+        raise ValueError("A stream cannot be split: give `validation_data` instead.")
+
+    def check_finite(self) -> None:
+        """Refuse NaN and infinity now, where looking ahead is cheap."""
+
+    def check_passes(self, passes: int, steps: int | None, name: str) -> None:
+        """Refuse to read for ever, or to read twice what can be read only once."""
+        if steps is None and (self.endless or (self.one_shot and passes > 1)):
+            kind = "an endless data set" if self.endless else "epochs over a generator"
+            raise _validation.refuse(name, f"given for {kind}", steps)
+
+    def join(self, results: Iterator[np.ndarray]) -> np.ndarray:
+        """Concatenate what was computed from each block."""
+        return np.concatenate(list(results))
+
+    def blocks(self, shape: Shape) -> Iterator[np.ndarray]:
+        """Yield all rows as finite float32 of the given row shape."""
+        if self.endless:
+            raise ValueError("The data set never ends: give a part, as with `.take`.")
+        return (finite(block).reshape(-1, *shape) for block in self.raw_blocks())

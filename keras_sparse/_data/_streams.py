@@ -1,0 +1,112 @@
+"""Rows that arrive batch by batch."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_sparse import _backend
+from keras_sparse._backend import Shape
+from keras_sparse._data._batches import (
+    NOT_FINITE,
+    finite,
+    numeric,
+    packed,
+    row_shape,
+    unpack,
+)
+from keras_sparse._data._rows import Rows
+
+PREFIX_ROWS = 10_000
+
+
+class StreamRows(Rows):
+    """Rows of a batched `tf.data.Dataset`, `PyDataset`, data loader or generator."""
+
+    def __init__(self, batches: Any) -> None:
+        self.batches = batches
+        self.length: int | None = None
+        self.one_shot = isinstance(batches, Iterator)
+        if _backend.is_tf_dataset(batches):
+            cardinality = int(batches.cardinality())
+            self.endless = cardinality == -1
+            self.length = cardinality if cardinality >= 0 else None
+            if any(spec.shape.rank == 0 for spec in _specs(batches)):
+                raise ValueError("The data set is not batched: call `.batch(128)`.")
+        elif isinstance(batches, keras.utils.PyDataset):
+            self.length = batches.num_batches
+            self.endless = self.length is None
+        elif hasattr(batches, "__len__"):
+            self.length = len(batches)
+        self.shape = row_shape(next(self._prefix(1), np.empty(0)).shape)
+
+    def _prefix(self, count: int) -> Iterator[np.ndarray]:
+        batches = iter(self.batches)
+        if self.one_shot:
+            self.batches, batches = itertools.tee(batches)
+        for batch in batches:
+            block = numeric(unpack(batch)[0])
+            yield block
+            count -= len(block)
+            if count <= 0:
+                return
+
+    def raw_blocks(self) -> Iterator[np.ndarray]:
+        return (numeric(unpack(batch)[0]) for batch in self.batches)
+
+    def survey(self) -> Iterator[np.ndarray]:
+        return self.raw_blocks() if self.length else self._prefix(PREFIX_ROWS)
+
+    def sample(self, count: int) -> np.ndarray:
+        return finite(np.concatenate(list(self._prefix(count))))
+
+    def steps(self, batch_size: int) -> int | None:
+        return self.length
+
+    def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
+        if _backend.is_tf_dataset(self.batches):
+            return self.batches.map(functools.partial(_tf_batch, shape))
+
+        def prepare(batch: Any) -> tuple:
+            x, weights = unpack(batch)
+            return packed(finite(numeric(x)).reshape(-1, *shape), weights)
+
+        if isinstance(self.batches, keras.utils.PyDataset):
+            return _Mapped(self.batches, prepare)
+        if self.length:
+            return _backend.InOrder(lambda: map(prepare, self.batches), self.length)
+        return (prepare(batch) for batch in self.batches)
+
+
+def _specs(dataset: Any) -> list:
+    return keras.tree.flatten(dataset.element_spec)
+
+
+def _tf_batch(shape: Shape, *batch: Any) -> tuple:
+    import tensorflow as tf
+
+    x, weights = unpack(batch)
+    x = tf.debugging.assert_all_finite(tf.cast(x, "float32"), NOT_FINITE)
+    return packed(tf.reshape(x, (tf.shape(x)[0], *shape)), weights)
+
+
+class _Mapped(keras.utils.PyDataset):
+    """A `PyDataset` with a function applied to each batch."""
+
+    def __init__(self, source: keras.utils.PyDataset, function: Callable) -> None:
+        super().__init__(
+            source.workers, source.use_multiprocessing, source.max_queue_size
+        )
+        self.source, self.function = source, function
+        self.on_epoch_begin = source.on_epoch_begin
+        self.on_epoch_end = source.on_epoch_end
+
+    @property
+    def num_batches(self) -> int | None:
+        return self.source.num_batches
+
+    def __getitem__(self, index: int) -> tuple:
+        return self.function(self.source[index])
