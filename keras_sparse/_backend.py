@@ -121,6 +121,14 @@ class Compiled:
         return np.asarray(result) if BACKEND == "tensorflow" else to_numpy(result)
 
 
+def is_readable(variable: keras.Variable) -> bool:
+    """Tell whether a variable has a value here: JAX's `fit` takes them away."""
+    try:
+        return variable.value is not None
+    except TypeError:
+        return False
+
+
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Copy a tensor or a variable to NumPy."""
     return np.array(keras.ops.convert_to_numpy(tensor))

@@ -63,39 +63,48 @@ def test_freezing_that_cannot_work_is_refused(net):
         net.fit(X, X, callbacks=[ks.callbacks.FreezeLayers("first", 1)])
 
 
-def half_dead(model, x):
-    coder = model(16, seed=0)
+def half_dead(x):
+    coder = SAA(16, seed=0)
     coder.adapt(x)
-    projection = coder.encoder.get_layer("projection")
-    if model is SAA:
-        projection.bias.assign(np.tile([0.0, -200.0], 8))
-    else:
-        # As after a heavy penalty: with both filters at zero, nothing moves them.
-        projection.kernel.assign(array(projection.kernel) * np.tile([1, 0], 8))
-        atoms = coder.decoder.get_layer("readout").kernel
-        atoms.assign(array(atoms) * np.tile([1, 0], 8)[:, None])
+    coder.encoder.get_layer("projection").bias.assign(np.tile([0.0, -200.0], 8))
     return coder
 
 
-@pytest.mark.parametrize("model", [SAA, EBC])
-def test_revival_brings_units_back_and_helps(model, digits):
+def test_revival_brings_units_back_and_helps(digits):
     x = digits.x_train[:1024, ::2, ::2]
-    plain, revived = (
-        half_dead(model, x)
-        .fit(x, epochs=8, callbacks=callbacks, verbose=0, validation_data=x[:1])
+    # One validation row leaves most units silent, which must not count.
+    options = {"epochs": 8, "verbose": 0, "validation_data": x[:1]}
+    plain = half_dead(x).fit(x, **options).history
+    revived = (
+        half_dead(x)
+        .fit(x, callbacks=[ks.callbacks.ReviveDeadUnits()], **options)
         .history
-        for callbacks in ([], [ks.callbacks.ReviveDeadUnits()])
     )
-    assert plain["dead_units"][-1] >= 8
+    assert plain["dead_units"][-1] == 8
     assert revived["revived_units"][:2] == [0, 8]
     assert revived["dead_units"][-1] == 0
     assert revived["unexplained_variance"][-1] < plain["unexplained_variance"][-1]
 
 
+@pytest.mark.parametrize("model", [SAA, EBC])
+def test_reset_units_fire_again_and_disturb_nothing(model):
+    coder = adapted(model(8, seed=0), X)
+    projection = coder.encoder.get_layer("projection")
+    projection.kernel.assign(array(projection.kernel) * (np.arange(8) > 1))
+    before = coder.encode(X)
+    output = coder.decode(before)
+    coder.reset_units([0, 1], X)
+    after = coder.encode(X)
+    assert not coder.active(before)[:, :2].any()
+    assert coder.active(after)[:, :2].any(axis=0).all()
+    np.testing.assert_array_equal(after[:, 2:], before[:, 2:])
+    np.testing.assert_allclose(coder.decode(after), output, atol=1e-5)
+
+
 def test_no_unit_is_reset_too_late_to_learn():
     revive = ks.callbacks.ReviveDeadUnits()
     logs = (
-        half_dead(SAA, X)
+        half_dead(X)
         .fit(X, epochs=20, initial_epoch=16, callbacks=[revive], verbose=0)
         .history
     )

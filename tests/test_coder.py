@@ -116,7 +116,7 @@ def test_encoder_and_decoder_are_layers_that_save(tmp_path):
     np.testing.assert_allclose(
         array(loaded(X)), coder.decode(coder.encode(X)), atol=1e-4
     )
-    assert len(loaded.trainable_weights) == 3
+    assert len(model.trainable_weights) == 3
 
 
 @pytest.mark.parametrize("factor", [255, 1 / 255])

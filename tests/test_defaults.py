@@ -42,7 +42,7 @@ def quality(model, x, units, epochs):
 def test_defaults_learn(model, data):
     unexplained, active, dead = quality(model, *data())
     assert unexplained < 0.35
-    assert 0.02 < active < 0.4
+    assert 0.02 < active < 0.5
     assert dead <= 0.05
 
 

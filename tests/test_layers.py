@@ -44,6 +44,12 @@ def test_layers_train_and_save_in_a_stock_model(tmp_path):
         activity[weight] = logs["code_active_fraction"][-1]
     assert activity[5.0] < activity[0.0] / 2
 
+    logs = model.evaluate(x, x, batch_size=40, verbose=0, return_dict=True)
+    assert logs["code_active_fraction"] == pytest.approx(
+        np.mean(array(encoder(x)) > 0.5)
+    )
+    assert len(encoder.get_weights()) == 2
+
     model.save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(array(loaded(x)), array(model(x)))

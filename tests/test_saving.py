@@ -14,7 +14,7 @@ UNUSUAL = {
         "tied": True,
         "activation": "sigmoid",
         "sparsify": "forward",
-        "sparsity_rate": 0.1,
+        "sparsity_rate": 0.3,
         "reconstruction_loss": "cross_entropy",
         "output_activation": "tanh",
         "kernel_regularizer": "l2",

@@ -27,8 +27,9 @@ class Readout(keras.layers.Layer):
         features: The width of the output.
         rest: The code that contributes nothing. Measuring from a cancelled unit's
             value keeps the many silent units from all acting as one large bias.
-        max_norm: The limit on each row of a kernel of its own, or None.
-        tied_to: A built `Dense` whose transposed kernel is used, or None.
+        max_norm: The limit on each row of an untied kernel, or None.
+        tied: Whether the kernel is an encoder's, `(features, units)`. To share it,
+            set `kernel` before the layer is built.
         kernel_initializer: How a kernel of its own starts.
     """
 
@@ -37,33 +38,31 @@ class Readout(keras.layers.Layer):
         features: int,
         rest: float = 0.0,
         max_norm: float | None = None,
-        tied_to: Any = None,
+        tied: bool = False,
         kernel_initializer: Any = "zeros",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.features, self.rest, self.max_norm = features, rest, max_norm
-        if isinstance(tied_to, dict):
-            tied_to = keras.saving.deserialize_keras_object(tied_to)
-        self.tied_to = tied_to
+        self.tied = tied
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Shape) -> None:
-        if self.tied_to is None:
+        if not hasattr(self, "kernel"):
             shape = (input_shape[-1], self.features)
             limit = _RowLimit(self.max_norm) if self.max_norm else None
             self.kernel = self.add_weight(
-                shape, self.kernel_initializer, constraint=limit, name="kernel"
+                shape[::-1] if self.tied else shape,
+                self.kernel_initializer,
+                constraint=limit,
+                name="kernel",
             )
-        elif not self.tied_to.built:
-            self.tied_to.build((None, self.features))
         self.bias = self.add_weight((self.features,), "zeros", name="bias")
 
     def atoms(self) -> Tensor:
         """Return what each unit adds to the output: `(units, features)`."""
-        if self.tied_to is None:
-            return ops.convert_to_tensor(self.kernel)
-        return ops.transpose(self.tied_to.kernel)
+        kernel = ops.convert_to_tensor(self.kernel)
+        return ops.transpose(kernel) if self.tied else kernel
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.matmul(inputs - self.rest, self.atoms()) + self.bias
@@ -77,6 +76,6 @@ class Readout(keras.layers.Layer):
             "features": self.features,
             "rest": self.rest,
             "max_norm": self.max_norm,
-            "tied_to": keras.saving.serialize_keras_object(self.tied_to),
+            "tied": self.tied,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
         }

@@ -140,31 +140,34 @@ class OutputScaling(keras.layers.Layer):
     input stretched so that its minimum and maximum are the activation's.
     """
 
-    def __init__(
-        self, scaling: Any, row_shape: Shape, activation: str, **kwargs: Any
-    ) -> None:
+    def __init__(self, row_shape: Shape, activation: str, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        if isinstance(scaling, dict):
-            scaling = keras.saving.deserialize_keras_object(scaling)
-        self.scaling, self.row_shape = scaling, tuple(row_shape)
-        self.activation, self.bounds = activation, BOUNDS.get(activation)
+        self.row_shape, self.activation = tuple(row_shape), activation
+        self.bounds = BOUNDS.get(activation)
 
     def build(self, input_shape: Shape) -> None:
-        if not self.scaling.built:
-            self.scaling.build((None, *self.row_shape))
+        # Copies, since Keras cannot save one layer inside two models of a third.
+        self.origin = self.add_weight(
+            self.row_shape, "zeros", trainable=False, name="origin"
+        )
+        self.unit = self.add_weight(
+            self.row_shape, "ones", trainable=False, name="unit"
+        )
 
-    def _origin_and_unit(self) -> tuple[Tensor, Tensor]:
-        scaling = self.scaling
-        if not (self.bounds and scaling.mode):
-            return scaling.offset, scaling.scale
-        span = scaling.high - scaling.low
-        unit = ops.where(span > 0, span, 1.0) / (self.bounds[1] - self.bounds[0])
-        return scaling.low - self.bounds[0] * unit, unit
+    def follow(self, scaling: InputScaling) -> None:
+        """Take the statistics of an adapted `InputScaling`."""
+        origin, unit = to_numpy(scaling.offset), to_numpy(scaling.scale)
+        if self.bounds and scaling.mode:
+            low, high = to_numpy(scaling.low), to_numpy(scaling.high)
+            unit = np.where(high > low, high - low, 1) / (
+                self.bounds[1] - self.bounds[0]
+            )
+            origin = low - self.bounds[0] * unit
+        self.set_weights([origin, unit])
 
     def targets(self, x: Tensor) -> Tensor:
         """Return what the activation should give for `x`, as `(rows, features)`."""
-        origin, unit = self._origin_and_unit()
-        targets = (x - origin) * ops.reciprocal(unit)
+        targets = (x - self.origin) * ops.reciprocal(self.unit)
         targets = ops.reshape(targets, (-1, int(np.prod(self.row_shape))))
         return ops.clip(targets, *self.bounds) if self.bounds else targets
 
@@ -173,17 +176,12 @@ class OutputScaling(keras.layers.Layer):
         return keras.activations.get(self.activation)(ops.cast(logits, "float32"))
 
     def call(self, inputs: Tensor) -> Tensor:
-        origin, unit = self._origin_and_unit()
-        return origin + unit * ops.reshape(self.activate(inputs), (-1, *self.row_shape))
+        outputs = ops.reshape(self.activate(inputs), (-1, *self.row_shape))
+        return outputs * self.unit + self.origin
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], *self.row_shape)
 
     def get_config(self) -> dict[str, Any]:
-        scaling = keras.saving.serialize_keras_object(self.scaling)
-        return {
-            **super().get_config(),
-            "scaling": scaling,
-            "row_shape": self.row_shape,
-            "activation": self.activation,
-        }
+        config = {"row_shape": self.row_shape, "activation": self.activation}
+        return {**super().get_config(), **config}

@@ -5,9 +5,24 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _validation, metrics, rules
+from keras_sparse import _backend, _validation, metrics, rules
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._sparsify import Sparsify
+
+
+class _LayerActivity(metrics.ActiveFraction):
+    """Counts that travel with a layer's state: JAX gives `call` no metric's state."""
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return []
+
+    def reset_state(self) -> None:
+        self.total.assign(0.0)
+        self.rows.assign(0.0)
+
+    def result(self) -> Tensor:
+        return super().result() if _backend.is_readable(self.rows) else ops.zeros(())
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -15,7 +30,8 @@ class SparseTargetEncoder(keras.layers.Dense):
     """A `Dense` layer that is pulled towards a sparsified copy of its own output.
 
     It adds `sparsity_weight * mean((codes - sparse_target(codes)) ** 2)` to the
-    model's loss, with the target held constant, and logs `<name>_active_fraction`.
+    model's loss, with the target held constant, and logs `<name>_active_fraction`
+    (on JAX, only when an epoch or an evaluation ends).
     It maps `(batch, ..., features)` to `(batch, ..., units)`.
 
     Args:
@@ -52,9 +68,14 @@ class SparseTargetEncoder(keras.layers.Dense):
         self.sparsify = Sparsify(rule, activation, seed=seed, dtype=self.dtype_policy)
         self.rule = self.sparsify.rule
         self.rule.check(self.sparsify.bounds, self.units)
-        self.active_fraction = metrics.ActiveFraction(
+        self.active_fraction = _LayerActivity(
             self.rule.firing_level(self.sparsify.bounds), f"{self.name}_active_fraction"
         )
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        counts = self.active_fraction
+        return [*super().variables, counts.total, counts.rows]
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)

@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_sparse import _backend, _data, _validation, metrics
 from keras_sparse._backend import Shape, Tensor
-from keras_sparse.layers._scaling import InputScaling
+from keras_sparse.layers._scaling import InputScaling, OutputScaling
 from keras_sparse.models._trainer import Trainer
 
 
@@ -49,7 +49,7 @@ class Coder(Trainer):
     decoder: keras.Model
     row_shape: Shape
     _scaler: InputScaling
-    _output_bounds: tuple[float, float] | None = None
+    _output: OutputScaling
 
     def __init__(
         self, units: int, firing_level: float, scaling: str | None, **kwargs: Any
@@ -100,7 +100,8 @@ class Coder(Trainer):
             self.build((None, *rows.shape))
         self._fed_shape(rows.shape)
         first_time = not self._is_adapted()
-        self._scaler.adapt(rows, self._output_bounds)
+        self._scaler.adapt(rows, self._output.bounds)
+        self._output.follow(self._scaler)
         self.feature_names = rows.columns
         if first_time:
             self._start_from(rows.sample(1024).reshape(-1, *self.row_shape))

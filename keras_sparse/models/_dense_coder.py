@@ -50,16 +50,15 @@ class DenseCoder(Coder):
         self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
         self._projection, self._readout = projection, readout
         self._flatten = keras.layers.Flatten(dtype="float32", name="flatten")
-        self._output = OutputScaling(
-            self._scaler, self.row_shape, output_activation, name="output"
-        )
-        self._output_bounds = self._output.bounds
+        self._output = OutputScaling(self.row_shape, output_activation, name="output")
 
         inputs = keras.Input(self.row_shape, dtype="float32")
         codes = projection(self._flatten(self._scaler(inputs)))
         for layer in code_layers:
             codes = layer(codes)
         self.encoder = keras.Model(inputs, codes, name=f"{self.name}_encoder")
+        if readout.tied:
+            readout.kernel = projection.kernel
         codes = keras.Input((self.units,), dtype="float32")
         output = self._output(readout(codes))
         self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")

@@ -123,12 +123,8 @@ class SparseAutoAssociator(DenseCoder):
         silent = self.rule is not None and self.activation != "relu"
         # An unbounded decoder escapes the rule: it grows until every code can stay
         # under the threshold, and the codes are then dense and tiny.
-        max_norm = None
-        if (
-            self._has_second_update
-            and self.scaling
-            and self.output_activation == "linear"
-        ):
+        max_norm, unbounded = None, self.output_activation == "linear" and not self.tied
+        if self._has_second_update and self.scaling and unbounded:
             max_norm = ATOM_LIMIT * math.sqrt(TOTAL_VARIANCE / self.units)
         projection = keras.layers.Dense(
             self.units,
@@ -144,7 +140,7 @@ class SparseAutoAssociator(DenseCoder):
             math.prod(input_shape[1:]),
             rest=0.0 if self.rule is None else BOUNDS[self.activation][0],
             max_norm=max_norm,
-            tied_to=projection if self.tied else None,
+            tied=self.tied,
             kernel_initializer=self._initializer(0.1 * self.units**-0.5, 1),
             dtype=policy,
             name="readout",
@@ -164,9 +160,9 @@ class SparseAutoAssociator(DenseCoder):
         )
 
     def _start_from(self, sample: np.ndarray) -> None:
-        if self._output_bounds and self.scaling:
+        if self._output.bounds and self.scaling:
             # Start at the mean row, or the codes all saturate to supply it.
-            low, high = self._output_bounds
+            low, high = self._output.bounds
             mean = ops.mean(self._output.targets(sample), axis=0)
             share = ops.clip((mean - low) / (high - low), 0.01, 0.99)
             self._readout.bias.assign(ops.log(share / (1 - share)) / (high - low))
