@@ -126,6 +126,8 @@ class SparseAutoAssociator(DenseCoder):
         max_norm, unbounded = None, self.output_activation == "linear" and not self.tied
         if self._has_second_update and self.scaling and unbounded:
             max_norm = ATOM_LIMIT * math.sqrt(TOTAL_VARIANCE / self.units)
+            # Sigmoid codes span half of what tanh codes do.
+            max_norm *= 2 if self.activation == "sigmoid" else 1
         projection = keras.layers.Dense(
             self.units,
             self.activation,
