@@ -9,6 +9,18 @@ import keras_sparse as ks
 
 data = ks.datasets.load("mnist_sample")
 x, y = data.x_train[:6400], data.y_train[:6400]
+
+
+def seconds_per_row(model: keras.Model) -> float:
+    """Time the steps alone: `tf.data` can idle for a second at the end of a fit."""
+    times = []
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: times.append(time.perf_counter())
+    )
+    model.fit(x, y, batch_size=128, callbacks=[clock], verbose=0)
+    return np.diff(times).mean() / 128
+
+
 for policy in ("float32", "mixed_bfloat16"):
     keras.config.set_dtype_policy(policy)
     models = []
@@ -20,13 +32,11 @@ for policy in ("float32", "mixed_bfloat16"):
     # The two take turns, and the first round only warms them up.
     seconds = np.zeros((8, 2))
     for turn, which in np.ndindex(seconds.shape):
-        start = time.perf_counter()
-        models[which].fit(x, y, batch_size=128, verbose=0)
-        seconds[turn, which] = time.perf_counter() - start
+        seconds[turn, which] = seconds_per_row(models[which])
     plain, distorted = seconds[1:].T
     shares = 1 - plain / distorted
     print(
-        f"{policy}: {len(x) / np.median(plain):,.0f} rows/s plain, "
-        f"{len(x) / np.median(distorted):,.0f} distorted; distortions take "
+        f"{policy}: {1 / np.median(plain):,.0f} rows/s plain, "
+        f"{1 / np.median(distorted):,.0f} distorted; distortions take "
         f"{np.median(shares):.1%} (from {shares.min():.1%} to {shares.max():.1%})"
     )
