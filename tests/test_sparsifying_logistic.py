@@ -24,7 +24,7 @@ def test_any_batching_gives_the_recurrence(cuts, saturation):
     outputs, zetas = references.sparsifying_logistic(Z, 0.1, 1.5, saturation)
     np.testing.assert_allclose(train(layer, np.split(Z, cuts)), outputs, atol=1e-5)
     np.testing.assert_allclose(array(layer.log_zeta), np.log(zetas[-1]), atol=1e-4)
-    shares = np.diff((np.arange(101) / 100) ** 10)
+    shares = np.diff((np.arange(101) / 100) ** 25)
     mean = shares @ np.log(zetas)
     np.testing.assert_allclose(array(layer.mean_log_zeta), mean, atol=1e-4)
 
@@ -72,14 +72,14 @@ def test_extreme_inputs_give_finite_outputs_and_gradients(saturation):
 
 
 def test_feature_maps_in_a_supervised_net(digits):
-    layer, x, y = Logistic(0.05), digits.x_train[:330], digits.y_train[:330]
+    layer, x, y = Logistic(0.05), digits.x_train[:2000], digits.y_train[:2000]
     features = keras.Sequential(
         [keras.Input((28, 28, 1)), keras.layers.Conv2D(4, 5, 3), layer]
     )
     net = keras.Sequential(
         [features, keras.layers.Flatten(), keras.layers.Dense(10, "softmax")]
     )
-    net.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
+    net.compile("adam", "sparse_categorical_crossentropy")
     losses = net.fit(x, y, epochs=4, verbose=0).history["loss"]
     assert losses[-1] < 0.95 * losses[0]
     inference = array(features(x)).mean()

@@ -65,9 +65,7 @@ class Study:
             np.concatenate([self.data.x_val, spare.x_test[sizes[2] :]]),
             np.concatenate([self.data.y_val, spare.y_test[sizes[2] :]]),
         )
-        self.results = experiment.Results(
-            args.output, "auto_associator", variant=name, quick=args.quick
-        )
+        self.results = experiment.Results(args, "auto_associator", variant=name)
 
     def _search(self, model: str, trials: int) -> dict[str, Any]:
         arguments, space = (MODELS | OTHERS)[model]

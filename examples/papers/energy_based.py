@@ -137,7 +137,7 @@ def main() -> None:
     )
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    results = experiment.Results(args.output, args.name, quick=args.quick)
+    results = experiment.Results(args, args.name)
     runs = [
         results.get(lambda seed: jobs[args.name](args, seed), seed=seed)
         for seed in range(args.runs)

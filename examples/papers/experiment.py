@@ -25,9 +25,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 class Results:
     """Runs each job once and keeps its result, so that a killed script resumes."""
 
-    def __init__(self, folder: Path, name: str, **context: Any) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.path, self.context = folder / f"{name}.jsonl", context
+    def __init__(self, args: argparse.Namespace, name: str, **context: Any) -> None:
+        args.output.mkdir(parents=True, exist_ok=True)
+        self.path = args.output / f"{name}.jsonl"
+        # Results on other data are never reused.
+        data = {key: vars(args).get(key) for key in ("mnist", "photographs", "quick")}
+        self.context = data | context
         self.path.touch()
 
     def get(self, job: Callable[..., dict], **settings: Any) -> dict[str, Any]:

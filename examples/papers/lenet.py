@@ -99,9 +99,7 @@ def main() -> None:
         data = tuple(part[:256] for part in data)
         recipes = {"distorted": {**RECIPES["distorted"], "distorted_epochs": 1}}
 
-    results = experiment.Results(
-        args.output, "lenet", quick=args.quick, validate=args.validate
-    )
+    results = experiment.Results(args, "lenet", validate=args.validate)
     job, rows, errors = functools.partial(run, data), [], {}
     for recipe, start in itertools.product(recipes, args.starts):
         runs = [

@@ -10,10 +10,11 @@ from keras_sparse import _validation
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._recurrence import log_zetas
 
-# In the running mean, row t weighs t ** (RECENCY - 1): mostly the last tenth of the
-# rows, however long the fit. Counting no further than MEMORY keeps it responsive.
-RECENCY = 10.0
-MEMORY = 1e6
+# In the running mean, row t weighs t ** (RECENCY - 1): mostly the last 4% of the
+# rows, however long the fit, since older ones met other weights. Counting no further
+# than MEMORY keeps it close behind a convnet's weights, which never stop drifting.
+RECENCY = 25.0
+MEMORY = 1e5
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -107,7 +108,8 @@ class SparsifyingLogistic(keras.layers.Layer):
         """Move zeta past the rows `z`, and return the biases that they met."""
         history = self._history(z)
         count = ops.cast(ops.shape(z)[0], "float32")
-        seen = ops.maximum(count, ops.minimum(self.rows_seen + count, MEMORY))
+        # Even in large batches, the mean spans about one whole batch.
+        seen = ops.minimum(self.rows_seen + count, ops.maximum(MEMORY, RECENCY * count))
         later_rows = ops.cast(ops.arange(ops.shape(z)[0] - 1, -1, -1), "float32")
         # ((t / seen) ** RECENCY - ((t - 1) / seen) ** RECENCY) without cancellation.
         shares = ops.exp(RECENCY * ops.log1p(-later_rows / seen))
