@@ -18,7 +18,7 @@ from keras_sparse import (
 )
 
 if TYPE_CHECKING:
-    from keras_sparse import tuning
+    from keras_sparse import sklearn, tuning
 
 __all__ = [
     "callbacks",
@@ -30,13 +30,14 @@ __all__ = [
     "pruning",
     "regularizers",
     "rules",
+    "sklearn",
     "transfer",
     "tuning",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    # KerasTuner is slow to import, and most programs never need it.
-    if name == "tuning":
+    # scikit-learn and KerasTuner are slow to import, and most programs need neither.
+    if name in ("sklearn", "tuning"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

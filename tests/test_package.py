@@ -22,7 +22,7 @@ LEVELS = [
     {"models"},
     {"transfer", "pruning", "plots"},
     {"callbacks"},
-    {"tuning"},
+    {"sklearn", "tuning"},
 ]
 LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
 ROOT = Path(ks.__file__).parent
