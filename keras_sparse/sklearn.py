@@ -36,6 +36,8 @@ def _compile_options(coder: models.Coder) -> dict[str, Any]:
     # The default optimizer follows from the settings, so it is made anew from them.
     if options and options["optimizer"]["config"]["decay"]:
         del options["optimizer"]
+    # A stack's stages are copied one by one, each with its own options.
+    options.pop("stages", None)
     return options
 
 
@@ -81,6 +83,9 @@ def _remake(part: Any, changes: dict[str, Any], random: Any = None) -> Any:
     settings = _settings(part)
     if not settings and not changes:
         return part
+    if isinstance(part, models.Coder) and "learning_rate" in changes:
+        # Every coder takes one, though a stack leaves it out of its config.
+        settings.setdefault("learning_rate", None)
     nested: dict[str, dict[str, Any]] = {name: {} for name in settings}
     for path, value in changes.items():
         name, _, rest = path.partition("__")
@@ -106,7 +111,7 @@ def _remake(part: Any, changes: dict[str, Any], random: Any = None) -> Any:
     if isinstance(part, models.Coder) and (options := _compile_options(part)):
         if "learning_rate" in changes:
             _own_optimizer(options)["learning_rate"] = made.learning_rate
-        made.compile_from_config(options)
+        made.compile(**options)
     return made
 
 
@@ -140,7 +145,7 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         coder_: The trained coder.
         code_shape_: The shape of one row's codes, before they are flattened.
         history_: What the last `fit` or `partial_fit` logged: a list for each name.
-        n_iter_: The number of passes so far.
+        n_iter_: The number of passes so far; for a stack, of each stage.
         n_features_in_: The length of the input's second axis.
         feature_names_in_: The input's column names, if it had any.
 
