@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
+from keras import ops
 
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[Any, ...]
@@ -93,6 +94,16 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return function
 
 
+def gather(table: Tensor, indices: Tensor) -> Tensor:
+    """Return `table[indices]`, for indices that are known to be in range."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        # `ops.take` spends longer wrapping negative indices than gathering.
+        return tf.gather(table, indices)
+    return ops.take(table, indices, axis=0)
+
+
 class Compiled:
     """A function of one batch and a model's variables, without `predict`'s overhead."""
 
@@ -116,7 +127,7 @@ class Compiled:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if BACKEND == "jax":
             return np.asarray(self._function([v.value for v in self._variables], x))
-        result = self._function(keras.ops.convert_to_tensor(x))
+        result = self._function(ops.convert_to_tensor(x))
         # TensorFlow's own conversion copies; the array protocol shares the buffer.
         return np.asarray(result) if BACKEND == "tensorflow" else to_numpy(result)
 
@@ -131,7 +142,7 @@ def is_readable(variable: keras.Variable) -> bool:
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Copy a tensor or a variable to NumPy."""
-    return np.array(keras.ops.convert_to_numpy(tensor))
+    return np.array(ops.convert_to_numpy(tensor))
 
 
 def is_tf_dataset(x: object) -> bool:

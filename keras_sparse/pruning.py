@@ -1,15 +1,16 @@
 """Removes the units of a coder that never fire."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from keras_sparse import _data, _validation
-from keras_sparse.models import DenseCoder
+from keras_sparse.models import DenseCoder, Stack
 
 __all__ = ["prune"]
 
-AnyCoder = TypeVar("AnyCoder", bound=DenseCoder)
+AnyCoder = TypeVar("AnyCoder", DenseCoder, Stack)
 
 
 def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCoder:
@@ -20,7 +21,7 @@ def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCode
     coder's `kept_units` holds each unit's original index; `coder` is unchanged.
 
     Args:
-        coder: A fitted coder with dense units.
+        coder: A fitted coder with dense units, or a stack, whose stages are all pruned.
         x: Rows, `(rows, ...)`, usually the training set. They are streamed.
         threshold: The code that a unit must exceed on at least one row. By default
             it is that of `coder.active`.
@@ -37,22 +38,34 @@ def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCode
     >>> np.allclose(small.encode(x), coder.encode(x)[:, small.kept_units], atol=1e-5)
     True
     """
-    if not isinstance(coder, DenseCoder):
-        raise _validation.refuse("coder", "a coder with dense units", coder)
+    if not isinstance(coder, DenseCoder | Stack):
+        raise _validation.refuse("coder", "a coder with dense units, or a stack", coder)
     if threshold is not None:
         _validation.number("threshold", threshold)
-    x = _data.read(x, width=coder.units)
+    x = _data.read(x)
     coder.check_scale(x)
+    if isinstance(coder, DenseCoder):
+        return coder.select_units(*_survey(coder, coder.encode_batches(x), threshold))
+    if x.one_shot:
+        raise ValueError("Pruning a stack reads `x` once per stage: give no generator.")
+    surveys = [
+        _survey(stage, coder.stage_batches(x, index), threshold)
+        if coder.can_shrink(index)
+        else (None, None)
+        for index, stage in enumerate(coder.coders)
+    ]
+    return coder.select_units(*zip(*surveys, strict=True))
 
-    peaks, totals, rows = np.full(coder.units, -np.inf), np.zeros(coder.units), 0
-    for codes in coder.encode_batches(x):
-        peaks = np.maximum(peaks, codes.max(axis=0))
-        totals += codes.sum(axis=0, dtype="float64")
-        rows += len(codes)
+
+def _survey(
+    coder: DenseCoder, codes: Iterator[np.ndarray], threshold: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the units that fire, and all units' mean codes."""
+    peaks, means = _data.peaks_and_means(codes)
     fires = coder.active(peaks) if threshold is None else peaks > threshold
     if not fires.any():
         raise ValueError(
             f"Every unit is dead on these rows: the highest code is {peaks.max():.3g}. "
             "Lower `threshold`, or train with less sparsity."
         )
-    return coder.select_units(np.flatnonzero(fires), totals / rows)
+    return np.flatnonzero(fires), means

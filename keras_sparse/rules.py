@@ -10,10 +10,10 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_sparse import _validation
+from keras_sparse import _backend, _validation
 from keras_sparse._backend import Tensor
 
-__all__ = ["Rule", "Stochastic", "Threshold", "TopK", "get"]
+__all__ = ["Rule", "Stochastic", "Threshold", "TopK", "Winners", "get"]
 
 Bounds = tuple[float, float]
 _TANH: Bounds = (-1.0, 1.0)
@@ -179,23 +179,73 @@ class Stochastic(Rule):
             raise _validation.refuse("bounds", rule, bounds)
 
 
+@keras.saving.register_keras_serializable("keras_sparse")
+class Winners(Rule):
+    """Lets each unit fire at one place of a row, on the few rows where it is strongest.
+
+    Codes are `(rows, units)` or maps `(rows, ..., units)`. Each map keeps its largest
+    value, and only in the share `rate` of the batch where that value is highest, as in
+    Makhzani and Frey's winner-take-all autoencoder. At inference the rule is off.
+
+    Args:
+        rate: The share of a batch's rows that each unit keeps, rounded up.
+
+    Example:
+
+    >>> np.asarray(ks.rules.Winners(0.5)([[0.25, 1.0], [0.5, 0.75]], (0, 1))).tolist()
+    [[0.0, 1.0], [0.5, 0.0]]
+    """
+
+    def __init__(self, rate: float = 0.1) -> None:
+        self.rate = _validation.number("rate", rate, "[0.0001, 1]")
+
+    def locate(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the winners' rows and flat places in them, each `(units, winners)`."""
+        places, units = math.prod(codes.shape[1:-1]), codes.shape[-1]
+        maps = ops.reshape(codes, (-1, places, units))
+        # Whole numbers work on an unknown batch size, and 0.1 * 30 stays 3.
+        count = -(-ops.shape(maps)[0] * round(self.rate * 10_000) // 10_000)
+        peaks = ops.cast(ops.max(maps, axis=1), "float32")
+        rows = ops.cast(ops.top_k(ops.transpose(peaks), count)[1], "int32")
+        # Only the winning maps are searched for the place of their peak.
+        starts = rows * (places * units) + ops.arange(units, dtype="int32")[:, None]
+        entries = starts[..., None] + ops.arange(places, dtype="int32") * units
+        winning = _backend.gather(ops.reshape(maps, (-1,)), entries)
+        return rows, ops.argmax(ops.cast(winning, "float32"), axis=-1)
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        rows, places = self.locate(codes)
+        size, units = math.prod(codes.shape[1:-1]), codes.shape[-1]
+        entries = (rows * size + places) * units + ops.arange(units)[:, None]
+        entries = ops.reshape(entries, (-1,))
+        total = ops.shape(codes)[0] * size * units
+        kept = ops.segment_sum(ops.ones_like(entries), entries, total)
+        return ops.reshape(kept, ops.shape(codes)) > 0
+
+    def infer(self, codes: Tensor, bounds: Bounds) -> Tensor:
+        return codes
+
+    def get_config(self) -> dict[str, Any]:
+        return {"rate": self.rate}
+
+
 def get(identifier: Rule | str | dict[str, Any]) -> Rule:
     """Return the rule for a name, a serialized rule or a rule.
 
     Args:
-        identifier: `"threshold"`, `"stochastic"`, a config or a `Rule`.
+        identifier: `"threshold"`, `"stochastic"`, `"winners"`, a config or a `Rule`.
 
     Example:
 
     >>> ks.rules.get("threshold")
     Threshold(threshold=None)
     """
-    names = {"threshold": Threshold, "stochastic": Stochastic}
+    names = {"threshold": Threshold, "stochastic": Stochastic, "winners": Winners}
     if isinstance(identifier, str) and identifier.lower() in names:
         return names[identifier.lower()]()
     if isinstance(identifier, dict):
         identifier = keras.saving.deserialize_keras_object(identifier)
     if not isinstance(identifier, Rule):
-        rule = "'threshold', 'stochastic' or a rule such as TopK(20)"
+        rule = "'threshold', 'stochastic', 'winners' or a rule such as TopK(20)"
         raise _validation.refuse("rule", rule, identifier)
     return identifier

@@ -103,10 +103,6 @@ def _remake(part: Any, changes: dict[str, Any], random: Any = None) -> Any:
         return list(settings.values())
     if random is not None and "seed" in settings:
         settings["seed"] = int(random.randint(2**30))
-    for name, value in settings.items():
-        # `from_config` takes stages in serialized form.
-        if _settings(value) and not isinstance(value, rules.Rule):
-            settings[name] = keras.saving.serialize_keras_object(value)
     made = type(part).from_config(settings)
     if isinstance(part, models.Coder) and (options := _compile_options(part)):
         if "learning_rate" in changes:

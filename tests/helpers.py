@@ -10,6 +10,8 @@ import numpy as np
 import keras_sparse as ks
 
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
+CONV, PROTOTYPES = ks.models.ConvAutoAssociator, ks.models.PrototypeCoder
+Stack = ks.models.Stack
 
 
 def array(tensor):
@@ -22,6 +24,10 @@ def table(rows=96, features=10, seed=0):
     patterns = np.random.default_rng(0).normal(size=(3, features))
     noise = 0.1 * random.normal(size=(rows, features))
     return (3 + random.normal(size=(rows, 3)) @ patterns + noise).astype("float32")
+
+
+def images(rows=24, shape=(12, 12, 1), seed=0):
+    return np.random.default_rng(seed).random((rows, *shape), "float32")
 
 
 def adapted(coder, x):

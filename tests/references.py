@@ -122,3 +122,66 @@ def energy_based_step(weights, x, zeta, rate, config):
 def unexplained_variance(x, reconstructions):
     x = np.asarray(x, "float64")
     return np.sum((x - reconstructions) ** 2) / np.sum((x - x.mean(axis=0)) ** 2)
+
+
+def winners(codes, rate):
+    maps = codes.reshape(len(codes), -1, codes.shape[-1])
+    kept = np.zeros_like(maps)
+    for unit in range(maps.shape[-1]):
+        ranked = np.argsort(-maps[:, :, unit].max(axis=1), kind="stable")
+        for row in ranked[: int(np.ceil(round(rate * len(codes), 6)))]:
+            place = maps[row, :, unit].argmax()
+            kept[row, place, unit] = maps[row, place, unit]
+    return kept.reshape(codes.shape)
+
+
+def convolve(x, kernel, side, padding):
+    edge = (side // 2,) * 2 if padding == "same" else (0, 0)
+    x = np.pad(x, [(0, 0), edge, edge, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, (side, side), (1, 2))
+    return np.moveaxis(windows, 3, 5).reshape(*windows.shape[:3], -1) @ kernel
+
+
+def max_pool(x, size, stride):
+    windows = np.lib.stride_tricks.sliding_window_view(x, (size, size), (1, 2))
+    return windows[:, ::stride, ::stride].max(axis=(4, 5))
+
+
+def winners_loss(x, stages, weights, bias, rate):
+    """The convolutional coder's loss; `weights` is kernels, biases, then atoms."""
+    maps = target = (x - stages[0].offset[0, 0]) / stages[0].scale[0, 0]
+    margin, step, atoms = 0, 2 ** (len(stages) - 1), weights[-1]
+    for index, stage in enumerate(stages):
+        side = len(stage.offset)
+        maps = max_pool(maps, 2, 2) if index else maps
+        maps = convolve(maps, weights[index], side, stage.padding)
+        maps = np.maximum(maps + weights[len(stages) + index], 0)
+        margin += 2**index * (side // 2) * (stage.padding == "same")
+
+    # Maps much wider than 12 are cut into tiles, each with its own winners.
+    counts = [max(1, round(side / 12)) for side in maps.shape[1:3]]
+    high, wide = (side // n for side, n in zip(maps.shape[1:3], counts, strict=True))
+    corners = [(n, i * high, j * wide) for n, i, j in np.ndindex(len(x), *counts)]
+    tiles = np.stack([maps[n, i : i + high, j : j + wide] for n, i, j in corners])
+    kept, size = winners(tiles, rate), atoms.shape[1]
+    canvas = np.zeros(
+        (len(x), x.shape[1] + 2 * size, x.shape[2] + 2 * size, x.shape[3])
+    )
+    for tile, i, j, unit in np.argwhere(kept):
+        n, top, left = corners[tile]
+        top, left = step * (top + i), step * (left + j)
+        stroke = kept[tile, i, j, unit] * atoms[unit]
+        canvas[n, top : top + size, left : left + size] += stroke
+    painted = canvas[:, margin : margin + x.shape[1], margin : margin + x.shape[2]]
+    return np.sum((painted + bias - target) ** 2) / len(x)
+
+
+def ridge(features, labels, queries):
+    """Return the labels that a linear classifier of unit-length rows predicts."""
+    mean = features.mean(axis=0)
+    a, b = (v - mean for v in (features, queries))
+    a, b = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in (a, b))
+    targets = np.eye(labels.max() + 1)[labels]
+    return (b @ a.T @ np.linalg.solve(a @ a.T + 0.2 * np.eye(len(a)), targets)).argmax(
+        1
+    )

@@ -110,3 +110,26 @@ def test_no_unit_is_reset_too_late_to_learn():
     )
     assert logs["dead_units"] == [8] * 4
     assert logs["revived_units"] == [0] * 4
+
+
+def test_a_sparsity_factor_equals_a_higher_rate():
+    x, scaled = table(), SAA(8, sparsity_rate=0.1, seed=0)
+    higher, schedule = (
+        SAA(8, sparsity_rate=0.4, seed=0),
+        ks.callbacks.SparsitySchedule([4]),
+    )
+    scaled.fit(x, epochs=2, callbacks=[schedule], verbose=0)
+    higher.fit(x, epochs=2, verbose=0)
+    np.testing.assert_allclose(scaled.encode(x), higher.encode(x), atol=1e-5)
+    with pytest.raises(ValueError, match="needs a SparseTargetEncoder"):
+        SAA(4, None).fit(x, callbacks=[schedule], verbose=0)
+
+
+def test_a_sparsity_schedule_reaches_a_layer_in_a_stock_model():
+    x = table()
+    model = keras.Sequential([keras.Input((10,)), ks.layers.SparseTargetEncoder(4)])
+    model.compile(keras.optimizers.SGD(0.0), lambda y, codes: 0 * codes)
+    schedule = ks.callbacks.SparsitySchedule(lambda epoch: 3 * epoch)
+    losses = model.fit(x, x, epochs=3, callbacks=[schedule], verbose=0).history["loss"]
+    usual = model.evaluate(x, x, verbose=0, return_dict=True)["loss"]
+    assert losses == pytest.approx([0, 3 * usual, 6 * usual], rel=1e-4)

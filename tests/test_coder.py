@@ -30,7 +30,7 @@ def test_evaluate_equals_numpy_and_changes_nothing(fitted):
     logs = fitted.evaluate(x, batch_size=16, return_dict=True, verbose=0)
     codes = fitted.encode(x)
     output, active = fitted.decode(codes), fitted.active(codes)
-    loss = np.sum(((x - output) / fitted.export_encoder().scale) ** 2, axis=1)
+    loss = np.sum(((x - output) / fitted.export_stages()[0].scale) ** 2, axis=1)
     if isinstance(fitted, EBC):
         loss = fitted.energy(x, steps=fitted.search_steps)
     expected = {

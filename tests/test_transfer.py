@@ -60,7 +60,7 @@ def test_initialize_gives_the_pre_activation_times_the_gain(coder):
     before_activation = coder.encoder.get_layer("flatten").output
     features = array(keras.Model(coder.encoder.input, before_activation)(PATCHES))
     expected = (
-        features @ coder.get_filters().reshape(9, -1).T + coder.export_encoder().bias
+        features @ coder.get_filters().reshape(9, -1).T + coder.export_stages()[0].bias
     )
     outputs = array(net.get_layer("conv_1")(IMAGES)).reshape(-1, 9)
     np.testing.assert_allclose(outputs, gains["conv_1"] * expected, atol=1e-4)

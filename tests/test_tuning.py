@@ -300,3 +300,27 @@ def test_a_stock_tuner_gets_the_coder_that_got_the_score(tmp_path):
     unexplained = coder.reconstruction_error(X).mean() / X.var(axis=0).mean()
     (best,) = tuner.oracle.get_best_trials()
     assert best.score == pytest.approx(unexplained, rel=1e-3)
+
+
+def test_a_stack_is_searched_stage_by_stage_and_resumes(tmp_path):
+    def search():
+        stages = [ks.models.ConvAutoAssociator((2, 3)), ks.models.PrototypeCoder(4)]
+        return ks.tuning.search(
+            ks.models.Stack(stages),
+            x,
+            np.arange(20) % 2,
+            space={"stage_2.units": [5]},
+            max_trials=1,
+            epochs=1,
+            fine_tune_epochs=1,
+            directory=tmp_path,
+            verbose=0,
+        )
+
+    x = np.random.default_rng(0).random((20, 8, 8, 1))
+    first, again = search(), search()
+    assert first.coder.units == 5
+    assert {"stage_1.rate", "stage_2.whitening"} < set(first.hyperparameters)
+    np.testing.assert_array_equal(again.coder.encode(x), first.coder.encode(x))
+    outputs = [result.model.predict(x, verbose=0) for result in (first, again)]
+    np.testing.assert_array_equal(*outputs)

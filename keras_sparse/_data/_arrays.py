@@ -18,13 +18,14 @@ BLOCK_VALUES = 2**20
 class ArrayRows(Rows):
     """Rows of an array, memory map, sparse matrix, tensor or data frame."""
 
-    def __init__(self, x: Any, sample_weight: Any = None, width: int = 1) -> None:
+    def __init__(self, x: Any, sample_weight: Any = None, growth: float = 1) -> None:
         if hasattr(x, "columns"):
             self.columns = [str(name) for name in x.columns]
         self.x = x.tocsr() if hasattr(x, "tocsr") else numeric(x)
         self.shape = row_shape(self.x.shape)
         self.count = self.x.shape[0]
-        self.block_rows = max(1, BLOCK_VALUES // max(width, math.prod(self.shape)))
+        self.block_rows = BLOCK_VALUES
+        self.allow_for(growth)
         self.weights = None if sample_weight is None else finite(numeric(sample_weight))
         if self.weights is not None and (
             self.weights.shape != (self.count,) or self.weights.min() < 0
@@ -35,6 +36,10 @@ class ArrayRows(Rows):
     def _take(self, rows: slice | np.ndarray) -> np.ndarray:
         block = self.x[rows]
         return block if isinstance(block, np.ndarray) else block.toarray()
+
+    def allow_for(self, growth: float) -> None:
+        width = max(growth, 1) * math.prod(self.shape)
+        self.block_rows = min(self.block_rows, max(1, int(BLOCK_VALUES / width)))
 
     def batch_size(self, usual: int) -> int:
         # A small data set needs more steps per epoch than full batches would give.

@@ -56,6 +56,24 @@ def same_layout(given: Shape, known: Shape) -> bool:
     return sides[0] == sides[1] or (flat and math.prod(given) == math.prod(known))
 
 
+def image_shape(shape: Shape, smallest: int) -> Shape:
+    """Return `(height, width, channels)` for rows that are unmistakably images."""
+    # Without a channel axis, a long thin row is as likely (steps, channels).
+    is_grey = len(shape) == 2 and min(shape) >= 8 and max(shape) <= 2 * min(shape)
+    if not (is_grey or len(shape) == 3):
+        raise ValueError(
+            "This takes images, (rows, height, width, channels), and neither flat rows "
+            "nor sequences (rows, steps, channels). For grey images, add the channel "
+            f"axis with x[..., None]. Received rows of shape {shape}."
+        )
+    if min(shape[:2]) < smallest:
+        raise ValueError(
+            f"The images must be at least {smallest}x{smallest}, with their channels "
+            f"last. Received rows of shape {shape}."
+        )
+    return (*shape, 1)[:3]
+
+
 def packed(x: Any, weights: Any) -> tuple:
     # Keras drops the weights of a batch that has no labels.
     return (x,) if weights is None else (x, weights, weights)

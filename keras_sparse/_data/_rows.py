@@ -46,6 +46,9 @@ class Rows:
         """Return what Keras's `fit` reads: rows of `shape`, shuffled given a seed."""
         raise NotImplementedError
 
+    def allow_for(self, growth: float) -> None:
+        """Keep blocks small enough for each row to grow `growth` times."""
+
     def batch_size(self, usual: int) -> int:
         """Return the batch size to use when none is given."""
         return usual

@@ -12,7 +12,7 @@ class ReviveDeadUnits(keras.callbacks.Callback):
 
     Each is tuned to a training row that the coder reconstructs badly. The restart
     waits for the next epoch to begin, so a fit never ends on fresh units, and the
-    epoch's logs gain `revived_units`.
+    epoch's logs gain `revived_units`. In a stack it acts on each dense stage in turn.
 
     Args:
         until: The share of the fit's epochs after which units are left alone, since
@@ -33,23 +33,31 @@ class ReviveDeadUnits(keras.callbacks.Callback):
         self.until = _validation.number("until", until, "(0, 1]")
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if not isinstance(self.model, DenseCoder):
+        coders = getattr(self.model, "coders", [self.model])
+        if not any(isinstance(coder, DenseCoder) for coder in coders):
             raise ValueError("ReviveDeadUnits works on a coder with dense units.")
         self._dead: list[int] = []
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        if epoch > self.until * self.params["epochs"]:
+        stage = self.model.training_stage
+        done = epoch - stage.epochs.start
+        in_time = 0 < done <= self.until * len(stage.epochs)
+        if not (in_time and isinstance(stage.coder, DenseCoder)):
             self._dead = []
         if self._dead:
-            self.model.reset_units(self._dead, self.model.training_sample)
+            stage.coder.reset_units(self._dead, stage.sample)
         self._revived, self._counted = len(self._dead), False
+
+    def _count(self) -> None:
+        if not self._counted:
+            self._dead = self.model.training_stage.coder.silent_units().tolist()
+        self._counted = True
 
     def on_test_begin(self, logs: Logs | None = None) -> None:
         # Validation is about to reset the counts of the training rows.
-        self._dead, self._counted = self.model.silent_units().tolist(), True
+        self._count()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if not self._counted:
-            self._dead = self.model.silent_units().tolist()
+        self._count()
         if logs is not None:
             logs["revived_units"] = self._revived

@@ -52,7 +52,8 @@ class InputScaling(keras.layers.Layer):
 
     Args:
         mode: `"global"` for one scale, `"feature"` for one each, None for neither.
-        total_variance: The variance of the output, summed over features.
+        total_variance: The variance of the output, summed over features. Built for
+            `(None, channels)`, it takes images, and each channel is a feature.
     """
 
     def __init__(self, mode: str | None, total_variance: float, **kwargs: Any) -> None:
@@ -163,7 +164,7 @@ class OutputScaling(keras.layers.Layer):
                 self.bounds[1] - self.bounds[0]
             )
             origin = low - self.bounds[0] * unit
-        self.set_weights([origin, unit])
+        self.set_weights([np.broadcast_to(v, self.row_shape) for v in (origin, unit)])
 
     def targets(self, x: Tensor) -> Tensor:
         """Return what the activation should give for `x`, as `(rows, features)`."""

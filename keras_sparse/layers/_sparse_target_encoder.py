@@ -84,13 +84,17 @@ class SparseTargetEncoder(keras.layers.Dense):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         codes = super().call(inputs)
         gap = self.sparsify.squared_gap(codes, training)
-        self.add_loss(self.sparsity_weight * ops.mean(gap))
+        self.add_loss(self.sparsity_weight * self.sparsify.dial.factor * ops.mean(gap))
         self.active_fraction.update_state(ops.stop_gradient(codes))
         return codes
 
     def sparse_target(self, codes: Tensor) -> Tensor:
         """Return `codes`, of shape `(..., units)`, with the rule applied."""
         return ops.stop_gradient(self.sparsify(codes, training=True))
+
+    def scale_sparsity(self, factor: float) -> None:
+        """Multiply `sparsity_weight` by `factor` from now on, without compiling."""
+        self.sparsify.dial.factor.assign(factor)
 
     def get_config(self) -> dict[str, Any]:
         return {

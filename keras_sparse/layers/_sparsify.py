@@ -1,6 +1,7 @@
 """A rule bound to an activation and a random stream."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -28,6 +29,14 @@ class Sparsify(SeededLayer):
         self.rule = rules.get(rule)
         self.activation = activation_name(activation)
         self.bounds = BOUNDS[self.activation]
+        # Boxed, to be state that a compiled step reads but not a weight that is saved.
+        self.dial = SimpleNamespace(
+            factor=keras.Variable(1.0, trainable=False, autocast=False, name="factor")
+        )
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*super().variables, self.dial.factor]
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if training:

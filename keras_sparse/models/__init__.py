@@ -1,9 +1,21 @@
 """Coders, which learn sparse features with `fit(x)`, and a classifier for them."""
 
 from keras_sparse.models._coder import Coder
+from keras_sparse.models._conv_auto_associator import ConvAutoAssociator
 from keras_sparse.models._dense_coder import DenseCoder
 from keras_sparse.models._energy_based_coder import EnergyBasedCoder
 from keras_sparse.models._lenet import LeNet
+from keras_sparse.models._prototype_coder import PrototypeCoder
 from keras_sparse.models._sparse_auto_associator import SparseAutoAssociator
+from keras_sparse.models._stack import Stack
 
-__all__ = ["Coder", "DenseCoder", "EnergyBasedCoder", "LeNet", "SparseAutoAssociator"]
+__all__ = [
+    "Coder",
+    "ConvAutoAssociator",
+    "DenseCoder",
+    "EnergyBasedCoder",
+    "LeNet",
+    "PrototypeCoder",
+    "SparseAutoAssociator",
+    "Stack",
+]

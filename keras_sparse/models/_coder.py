@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ from keras import ops
 from keras_sparse import _backend, _data, _validation, metrics
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
+from keras_sparse.models._encoder_weights import EncoderWeights
 from keras_sparse.models._trainer import Trainer
 
 
@@ -62,8 +63,8 @@ class Coder(Trainer):
         self.feature_names: list[str] | None = None
         self._firing_level = firing_level
         self._unexplained = metrics.UnexplainedVariance()
-        self._active_fraction = metrics.ActiveFraction(firing_level)
-        self._dead_units = metrics.DeadUnits(firing_level)
+        self._active_fraction = metrics.ActiveFraction()
+        self._dead_units = metrics.DeadUnits()
         self._dead_units.build(self.units)
         self._cache = _Cache()
 
@@ -83,8 +84,10 @@ class Coder(Trainer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         rows = ops.reshape(ops.cast(inputs, "float32"), (-1, *self.row_shape))
-        output = self.decoder(self.encoder(rows, training=training))
-        return ops.reshape(output, (-1, *inputs.shape[1:]))
+        return ops.reshape(self._autoencode(rows, training), (-1, *inputs.shape[1:]))
+
+    def _autoencode(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.decoder(self.encoder(x, training=training))
 
     def adapt(self, x: Any) -> None:
         """Set the input scaling from `x`. The first `fit` does this by itself.
@@ -100,13 +103,16 @@ class Coder(Trainer):
             self.build((None, *rows.shape))
         self._fed_shape(rows.shape)
         first_time = not self._is_adapted()
-        self._scaler.adapt(rows, self._output.bounds)
-        self._output.follow(self._scaler)
+        self._set_scaling(rows)
         self.feature_names = rows.columns
         if first_time:
-            self._start_from(rows.sample(1024).reshape(-1, *self.row_shape))
+            self._start_from(rows)
 
-    def _start_from(self, sample: np.ndarray) -> None:
+    def _set_scaling(self, rows: _data.Rows) -> None:
+        self._scaler.adapt(rows, self._output.bounds)
+        self._output.follow(self._scaler)
+
+    def _start_from(self, rows: _data.Rows) -> None:
         """Set whichever initial weights depend on the data."""
 
     def _is_adapted(self) -> bool:
@@ -133,6 +139,10 @@ class Coder(Trainer):
         if training:
             rows.check_finite()
         shape = self._fed_shape(rows.shape)
+        self._check_like_training(rows, training)
+        return shape
+
+    def _check_like_training(self, rows: _data.Rows, training: bool = False) -> None:
         if rows.columns and self.feature_names and rows.columns != self.feature_names:
             raise ValueError(
                 f"The columns must be {list(self.feature_names)}, in that order, as in "
@@ -142,8 +152,7 @@ class Coder(Trainer):
             # A wrong scale would ruin the weights; at inference it may be an outlier.
             if training:
                 raise ValueError(mismatch)
-            warnings.warn(mismatch, stacklevel=4)
-        return shape
+            warnings.warn(mismatch, stacklevel=5)
 
     def check_scale(self, x: Any) -> None:
         """Raise `ValueError` if `x` is on another scale than the training data."""
@@ -151,18 +160,29 @@ class Coder(Trainer):
         if mismatch := self._scaler.mismatch(_data.read(x).sample(256)):
             raise ValueError(mismatch)
 
-    def _track_codes(self, codes: Tensor, weights: Tensor) -> None:
-        self._active_fraction.update_state(None, codes, weights)
-        self._dead_units.update_state(None, codes, weights)
+    def _level(self) -> Any:
+        """Return the code above which a unit is firing: one for all, or one each."""
+        return self._firing_level
+
+    def _growth(self) -> float:
+        """Return about how many times its size a row takes while it is encoded."""
+        return self.units / math.prod(self.row_shape)
 
     def _read(self, x: Any) -> _data.Rows:
-        return _data.read(x, width=self.units)
+        self._require_built()
+        return _data.read(x, growth=self._growth())
 
     def _map(self, function: Callable, x: Any, *settings: Any) -> Iterator[np.ndarray]:
         """Yield `function(block, *settings)`, compiled, for each block of `x`."""
         rows = self._read(x)
-        shape = self._prepare(rows, training=False)
+        any_size = function == self._encode and self._encodes_as_is(rows.shape)
+        shape = rows.shape if any_size else self._fed_shape(rows.shape)
+        self._check_like_training(rows)
         return map(self._compiled(function, shape, *settings), rows.blocks(shape))
+
+    def _encodes_as_is(self, shape: Shape) -> bool:
+        """Tell whether the encoder takes rows of `shape`, though fitted on another."""
+        return False
 
     def _compiled(self, function: Callable, shape: Shape, *settings: Any) -> Callable:
         key = (function.__name__, shape, settings)
@@ -176,6 +196,33 @@ class Coder(Trainer):
         rows = self._read(x)
         return rows.join(self._map(function, rows, *settings))
 
+    def _test_batch(self, x: Tensor, weights: Tensor) -> None:
+        self._track_output(x, self._autoencode(x), self._encode(x), weights)
+
+    def _track_output(
+        self, x: Tensor, output: Tensor, codes: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Update the metrics, and return the loss: the scaled squared error."""
+        targets = self._output.targets(x)
+        errors = ops.sum(ops.square(targets - self._output.targets(output)), axis=-1)
+        loss = ops.mean(errors * weights)
+        self._track(weights, *map(ops.stop_gradient, (loss, targets, errors, codes)))
+        return loss
+
+    def _track(
+        self,
+        weights: Tensor,
+        loss: Tensor,
+        targets: Tensor,
+        errors: Tensor,
+        codes: Tensor,
+    ) -> None:
+        self._track_loss(loss, weights)
+        self._unexplained.add_errors(targets, errors, weights)
+        margins = ops.cast(codes, "float32") - self._level()
+        self._active_fraction.update_state(None, margins, weights)
+        self._dead_units.update_state(None, margins, weights)
+
     def _encode(self, x: Tensor) -> Tensor:
         return self.encoder(x, training=False)
 
@@ -183,7 +230,7 @@ class Coder(Trainer):
         return self.decoder(codes, training=False)
 
     def _squared_error(self, x: Tensor) -> Tensor:
-        misses = x - self._decode(self._encode(x))
+        misses = x - self._autoencode(x)
         return ops.mean(misses * misses, axis=tuple(range(1, len(x.shape))))
 
     def encode_batches(self, x: Any) -> Iterator[np.ndarray]:
@@ -201,8 +248,8 @@ class Coder(Trainer):
         import scipy.sparse
 
         def compress(codes: np.ndarray) -> Any:
+            where = np.nonzero(self.active(codes).reshape(len(codes), -1))
             codes = codes.reshape(len(codes), -1)
-            where = np.nonzero(self.active(codes))
             return scipy.sparse.csr_matrix((codes[where], where), codes.shape)
 
         return scipy.sparse.vstack(list(map(compress, self.encode_batches(x))), "csr")
@@ -212,7 +259,9 @@ class Coder(Trainer):
         self._require_built()
         if hasattr(codes, "tocsr"):
             raise ValueError("`decode` needs dense codes, as from `encode(x)`.")
-        rows = _data.read(codes, width=math.prod(self.row_shape))
+        code_size = math.prod(self.decoder.input_shape[1:])
+        spread = max(self._growth(), 1) * math.prod(self.row_shape)
+        rows = _data.read(codes, growth=spread / code_size)
         if rows.shape != self.decoder.input_shape[1:]:
             rule = f"of shape {self.decoder.input_shape}"
             raise _validation.refuse("codes", rule, (None, *rows.shape))
@@ -244,7 +293,7 @@ class Coder(Trainer):
 
     def active(self, codes: Any) -> np.ndarray:
         """Return which entries of `codes` count as firing, as booleans."""
-        return _data.numeric(codes) > np.float32(self._firing_level)
+        return _data.numeric(codes) > np.asarray(self._level(), "float32")
 
     def silent_units(self) -> np.ndarray:
         """Return the indices of the units that `dead_units` is counting right now."""
@@ -268,6 +317,27 @@ class Coder(Trainer):
         if n > seen:
             raise _validation.refuse("n", f"at most the {seen} rows of `x`", n)
         return np.take_along_axis(indices, np.lexsort((indices, -best)), 1)
+
+    def export_stages(self) -> list[EncoderWeights]:
+        """Return the encoder's layers of filters as plain arrays, lowest first."""
+        raise NotImplementedError
+
+    def get_filters(self, *, decoder: bool = False) -> np.ndarray:
+        """Return the filters that face the input: the encoder's, or the decoder's."""
+        raise NotImplementedError
+
+    def _copy(
+        self, config: Any = None, values: Any = None, row_shape: Shape | None = None
+    ) -> Self:
+        """Return a new coder with these weights, but for `values`: new ones by id."""
+        copy = type(self).from_config(config or self.get_config())
+        copy.build((None, *(row_shape or self.row_shape)))
+        copy.feature_names = None if row_shape else self.feature_names
+        values = values or {}
+        copy.set_weights(
+            [values.get(id(v), _backend.to_numpy(v)) for v in self.weights]
+        )
+        return copy
 
     def get_build_config(self) -> dict[str, Any] | None:
         if not self.built:

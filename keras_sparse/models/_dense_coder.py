@@ -12,7 +12,7 @@ from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers._readout import Readout
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
 from keras_sparse.models._coder import Coder
-from keras_sparse.models._encoder_weights import EncoderWeights
+from keras_sparse.models._encoder_weights import EncoderWeights, through_network
 
 # The variance of the scaled input, summed over features. Holding the sum fixed, and
 # not each feature's share, lets one set of defaults serve every input width.
@@ -33,8 +33,23 @@ class DenseCoder(Coder):
     (2, 5, 5)
     """
 
-    def __init__(self, *args: Any, kept_units: Any = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        firing_level: float,
+        scaling: str | None,
+        encoder_network: Any = None,
+        kept_units: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, firing_level, scaling, **kwargs)
+        if isinstance(encoder_network, dict):
+            encoder_network = keras.saving.deserialize_keras_object(encoder_network)
+        if not (encoder_network is None or isinstance(encoder_network, keras.Layer)):
+            raise _validation.refuse(
+                "encoder_network", "a Keras model", encoder_network
+            )
+        self.encoder_network = encoder_network
         self.kept_units = None if kept_units is None else np.asarray(kept_units)
 
     def _assemble(
@@ -49,11 +64,13 @@ class DenseCoder(Coder):
         self.row_shape = tuple(input_shape[1:])
         self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
         self._projection, self._readout = projection, readout
-        self._flatten = keras.layers.Flatten(dtype="float32", name="flatten")
+        self._flatten = keras.layers.Flatten(
+            "channels_last", dtype="float32", name="flatten"
+        )
         self._output = OutputScaling(self.row_shape, output_activation, name="output")
 
         inputs = keras.Input(self.row_shape, dtype="float32")
-        codes = projection(self._flatten(self._scaler(inputs)))
+        codes = projection(self._features(inputs, training=None))
         for layer in code_layers:
             codes = layer(codes)
         self.encoder = keras.Model(inputs, codes, name=f"{self.name}_encoder")
@@ -64,12 +81,23 @@ class DenseCoder(Coder):
         self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")
         self._unexplained.build(math.prod(self.row_shape))
 
+    def _start_from(self, rows: _data.Rows) -> None:
+        if self.encoder_network is not None and self.scaling:
+            # The filters start at the size that suits the scaled input's variance.
+            sample = rows.sample(256).reshape(-1, *self.row_shape)
+            energy = np.mean(np.sum(to_numpy(self._features(sample)) ** 2, axis=1))
+            kernel = self._projection.kernel
+            kernel.assign(kernel * math.sqrt(TOTAL_VARIANCE / (energy or 1)))
+
     def _initializer(self, stddev: float, stream: int) -> keras.Initializer:
         return keras.initializers.RandomNormal(0, stddev, self._base_seed + stream)
 
-    def _features(self, x: Tensor) -> Tensor:
+    def _features(self, x: Tensor, training: bool | None = False) -> Tensor:
         """Return what the units' filters are applied to: `(rows, features)`."""
-        return self._flatten(self._scaler(x))
+        x = self._scaler(x)
+        if self.encoder_network is not None:
+            x = through_network(self.encoder_network, x, training)
+        return self._flatten(x)
 
     def _unit_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the kernel and bias that take `_features` to pre-activations."""
@@ -87,22 +115,27 @@ class DenseCoder(Coder):
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the encoder's filters, or the decoder's, as `(units, *row_shape)`.
 
-        They act on the scaled input; `export_encoder` gives them for raw input.
+        They act on the scaled input. With an `encoder_network`, an encoder's filter is
+        the slope of the unit's pre-activation around the mean row.
         """
         filters = self._unit_weights()[0].T
         if decoder:
             filters = to_numpy(self._readout.atoms())
+        elif self.encoder_network is not None:
+            offset, scale = to_numpy(self._scaler.offset), to_numpy(self._scaler.scale)
+            steps = np.eye(offset.size, dtype="float32").reshape(-1, *offset.shape)
+            up, down = (self._features(offset + s * scale * steps) for s in (1, -1))
+            filters = filters @ to_numpy(up - down).T / 2
         return filters.reshape(self.units, *self.row_shape)
 
     def _activation(self) -> tuple[str, float, Any]:
         """Return `name, gain, shift` with `codes = name(gain * pre - shift)`."""
         raise NotImplementedError
 
-    def export_encoder(self) -> EncoderWeights:
-        """Return the encoder as plain arrays, which transfers are built from."""
+    def export_stages(self) -> list[EncoderWeights]:
         kernel, bias = self._unit_weights()
         activation, gain, shift = self._activation()
-        return EncoderWeights(
+        exported = EncoderWeights(
             to_numpy(self._scaler.offset),
             to_numpy(self._scaler.scale),
             kernel,
@@ -113,7 +146,9 @@ class DenseCoder(Coder):
             self._inference_rule(),
             self._readout.rest,
             TOTAL_VARIANCE / len(kernel) if self.scaling else 1.0,
+            network=self.encoder_network,
         )
+        return [exported]
 
     def _inference_rule(self) -> Any:
         """Return the function of codes, if any, that follows the activation."""
@@ -154,9 +189,6 @@ class DenseCoder(Coder):
         config["kept_units"] = (
             kept if self.kept_units is None else self.kept_units[kept]
         )
-        small = type(self).from_config(config)
-        small.build_from_config(self.get_build_config())
-
         values = {
             id(self._projection.kernel): kernel[:, kept],
             id(self._projection.bias): bias[kept],
@@ -165,8 +197,36 @@ class DenseCoder(Coder):
         if mean_codes is not None:
             removed = np.setdiff1d(np.arange(self.units), kept)
             values[id(self._readout.bias)] = self._bias_without(removed, mean_codes)
-        small.set_weights([values.get(id(v), to_numpy(v)) for v in self.weights])
-        return small
+        return self._copy(config, values)
+
+    def select_inputs(self, inputs: Any, means: np.ndarray) -> Self:
+        """Return a new, uncompiled coder for only these entries of the last axis.
+
+        Args:
+            inputs: Their indices.
+            means: All entries' means. The others are folded into the biases at those.
+        """
+        (encoder,) = self.export_stages()
+        removed = ~np.isin(np.arange(len(means)), inputs)
+        features = np.arange(encoder.offset.size).reshape(self.row_shape)
+        features = features[..., inputs].ravel()
+        values = {
+            id(variable): to_numpy(variable)[..., inputs]
+            for variable in [*self._scaler.weights[:4], *self._output.weights]
+        }
+        for variable in (self._readout.bias, self._readout.kernel):
+            if variable is not self._projection.kernel:
+                values[id(variable)] = to_numpy(variable)[..., features]
+        values[id(self._projection.kernel)] = self._own_weights()[0][features]
+        values |= self._shifted(
+            encoder.with_constant(removed, means).bias - encoder.bias
+        )
+        shape = (*self.row_shape[:-1], len(inputs))
+        return self._copy(self.get_config(), values, shape)
+
+    def _shifted(self, change: np.ndarray) -> dict[int, np.ndarray]:
+        """Return the new weights, by id, that add `change` to the pre-activations."""
+        return {id(self._projection.bias): to_numpy(self._projection.bias) + change}
 
     def reset_units(self, units: Any, x: Any) -> None:
         """Restart these units, in place, on rows of `x` that are reconstructed badly.
@@ -212,4 +272,8 @@ class DenseCoder(Coder):
 
     def get_config(self) -> dict[str, Any]:
         kept = None if self.kept_units is None else self.kept_units.tolist()
-        return {**super().get_config(), "units": self.units, "kept_units": kept}
+        config = {**super().get_config(), "units": self.units, "kept_units": kept}
+        if self.encoder_network is not None:
+            network = keras.saving.serialize_keras_object(self.encoder_network)
+            config["encoder_network"] = network
+        return config

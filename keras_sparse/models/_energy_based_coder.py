@@ -38,9 +38,11 @@ class EnergyBasedCoder(DenseCoder):
         l2: The factor on the sum of both kernels' squares.
         solver: `"gram"`, or the paper's slower `"gradient_descent"`.
         search_steps: The solver's steps in training: by default 2, or 100.
-        encoder_rate: The encoder's learning rate, relative to the decoder's.
+        encoder_rate: The learning rate of the units' filters, relative to the rest's.
         topography: `(height, width)`, to lay the units on a torus where neighbours
             learn similar filters.
+        encoder_network: A Keras model, such as a convnet, that takes the scaled rows
+            to the features that the units read. It is trained with them, in place.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
         learning_rate: The rate of the default optimizer.
@@ -70,19 +72,14 @@ class EnergyBasedCoder(DenseCoder):
         search_steps: int | None = None,
         encoder_rate: float = 5.0,
         topography: tuple[int, int] | None = None,
+        encoder_network: keras.Model | None = None,
         scaling: str | None = "global",
         learning_rate: float = 4e-3,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            units,
-            FIRING_LEVEL,
-            scaling,
-            learning_rate=learning_rate,
-            seed=seed,
-            **kwargs,
-        )
+        kwargs |= {"learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, FIRING_LEVEL, scaling, encoder_network, **kwargs)
         self.logistic = SparsifyingLogistic(
             eta, beta, saturation, dtype="float32", name="logistic"
         )
@@ -145,7 +142,7 @@ class EnergyBasedCoder(DenseCoder):
         return self._search(x, start, self.logistic.fixed_thresholds(), solver, steps)
 
     def _objective(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Any]:
-        start = self._projection(self._features(x))
+        start = self._projection(self._features(x, training=True))
         thresholds = self.logistic.running_thresholds(self._mix(start))
         first, best = self._search(x, start, thresholds, self.solver, self.search_steps)
         misses = self._output.targets(x) - self._readout(best.codes)
@@ -155,28 +152,29 @@ class EnergyBasedCoder(DenseCoder):
         loss = ops.mean(energies * weights) / 2
         penalty = keras.regularizers.L1L2(self.l1, self.l2)
         loss += penalty(self._projection.kernel) + penalty(self._readout.kernel)
+        if self.encoder_network is not None:
+            loss += sum(self.encoder_network.losses)
         return loss, (first, best)
 
-    def _track(self, x: Tensor, weights: Tensor, first: Point, best: Point) -> None:
+    def _report(self, x: Tensor, weights: Tensor, first: Point, best: Point) -> None:
         # The loss is the energy found; the rest describes what `encode` will give.
-        self._track_loss(ops.mean(best.energy[:, 0] * weights), weights)
-        self._unexplained.add_errors(self._output.targets(x), first.error, weights)
-        self._track_codes(first.codes, weights)
+        loss = ops.mean(best.energy[:, 0] * weights)
+        self._track(weights, loss, self._output.targets(x), first.error, first.codes)
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         variables = self.trainable_variables
         (first, best), gradients = _backend.value_and_grad(
             lambda: self._objective(x, weights), variables, self
         )
-        encoder = {id(variable) for variable in self.encoder.variables}
-        rates = [self.encoder_rate if id(v) in encoder else 1.0 for v in variables]
+        kernel = self._projection.kernel
+        rates = [self.encoder_rate if v is kernel else 1.0 for v in variables]
         self.optimizer.update(gradients, variables, rates)
         if self.logistic.trainable:
             self.logistic.advance(self._mix(best.z))
-        self._track(x, weights, first, best)
+        self._report(x, weights, first, best)
 
     def _test_batch(self, x: Tensor, weights: Tensor) -> None:
-        self._track(x, weights, *self._infer(x, self.solver, self.search_steps))
+        self._report(x, weights, *self._infer(x, self.solver, self.search_steps))
 
     def _best_codes(self, x: Tensor, solver: str, steps: int) -> Tensor:
         return self._infer(x, solver, steps)[1].codes
@@ -236,6 +234,13 @@ class EnergyBasedCoder(DenseCoder):
             self.logistic.log_zeta,
             self.logistic.mean_log_zeta,
         ]
+
+    def _shifted(self, change: np.ndarray) -> dict[int, np.ndarray]:
+        # With no bias to take it, the change lowers the thresholds.
+        zetas = (self.logistic.log_zeta, self.logistic.mean_log_zeta)
+        return {
+            id(v): _backend.to_numpy(v) - self.logistic.beta * change for v in zetas
+        }
 
     def _config_for(self, units: int) -> dict[str, Any]:
         # A map with holes is no map: `_unit_weights` has folded its kernel in.

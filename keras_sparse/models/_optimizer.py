@@ -1,7 +1,7 @@
 """The optimizer that a coder wraps around the user's own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -38,6 +38,7 @@ class CoderOptimizer(keras.optimizers.Optimizer):
         super().__init__(learning_rate=0.0, name=first.name)
         self.first, self.decay = first, decay
         self.second: Any = None
+        self._own_variables: Callable[[], Variables] = list
         # The share of the fit that is done, and what each step adds to it.
         self.progress = self.add_variable((), dtype="float32", name="progress")
         self.pace = self.add_variable((), dtype="float32", name="pace")
@@ -49,6 +50,7 @@ class CoderOptimizer(keras.optimizers.Optimizer):
                 biases = [v for v in variables if len(v.shape) < 2]
                 self.first.exclude_from_weight_decay(biases)
             self.first.build(variables)
+        self._own_variables = lambda: variables
         if updated_twice and self.second is None:
             config = self.first.get_config()
             # Averaging and weight decay happen once a batch, in the first update.
@@ -63,20 +65,29 @@ class CoderOptimizer(keras.optimizers.Optimizer):
         self,
         gradients: Sequence[Tensor],
         variables: Variables,
-        rates: Sequence[float],
+        rates: Any = 1.0,
         second: bool = False,
     ) -> None:
-        """Step each variable at its own multiple, in `rates`, of the learning rate."""
+        """Step at a multiple of the learning rate: one for all, or a list of them."""
+        if not isinstance(rates, list):
+            rates = [rates] * len(variables)
         if not second:
             self.progress.assign_add(self.pace)
             # Read now, since the first update moves a schedule on to the next batch.
             self._shared_rate = (self.first.learning_rate,)
-        factor = (1 + ops.cos(math.pi * self.progress)) / 2 if self.decay else 1.0
+        factor = self._decay_factor()
         before = [ops.copy(ops.convert_to_tensor(v)) for v in variables]
         (self.second if second else self.first).apply(gradients, variables)
         for variable, old, rate in zip(variables, before, rates, strict=True):
-            if self.decay or rate != 1:
+            if self.decay or second or rate != 1:
                 variable.assign(old + factor * rate * (variable - old))
+
+    def _decay_factor(self) -> Any:
+        return (1 + ops.cos(math.pi * self.progress)) / 2 if self.decay else 1.0
+
+    def step_size(self) -> Tensor:
+        """Return the learning rate of the current step, after the decay."""
+        return self.learning_rate * self._decay_factor()
 
     def start_epoch(self, epoch: int, epochs: int, steps: int | None) -> None:
         """Set the decay from the epoch, so that a resumed fit matches."""
@@ -101,8 +112,13 @@ class CoderOptimizer(keras.optimizers.Optimizer):
     def learning_rate(self, value: Any) -> None:
         self.first.learning_rate = value
 
+    def is_scheduled(self) -> bool:
+        """Tell whether the rate follows a schedule, and so cannot be set."""
+        return not isinstance(self.first.learning_rate, keras.Variable)
+
     def finalize_variable_values(self, var_list: Variables) -> None:
-        self.first.finalize_variable_values(var_list)
+        # A stack passes all its variables, of which this optimizer may have a few.
+        self.first.finalize_variable_values(self._own_variables())
 
     def save_own_variables(self, store: Any) -> None:
         """Save nothing: Keras finds `first` and `second` by itself."""

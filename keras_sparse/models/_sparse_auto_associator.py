@@ -5,10 +5,9 @@ import math
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _validation, rules
+from keras_sparse import _backend, _data, _validation, rules
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers import MaskingNoise
 from keras_sparse.layers._readout import Readout
@@ -46,6 +45,8 @@ class SparseAutoAssociator(DenseCoder):
             for squared error and sigmoid for cross-entropy.
         kernel_regularizer: A penalty on the encoder's kernel, as in `Dense`.
         activity_regularizer: A penalty on the codes, as in `Dense`.
+        encoder_network: A Keras model, such as a convnet, that takes the scaled rows
+            to the features that the units read. It is trained with them, in place.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
         learning_rate: The rate of the default optimizer, AdamW.
@@ -77,6 +78,7 @@ class SparseAutoAssociator(DenseCoder):
         output_activation: str | None = None,
         kernel_regularizer: Any = None,
         activity_regularizer: Any = None,
+        encoder_network: keras.Model | None = None,
         scaling: str | None = "global",
         learning_rate: float = 4e-3,
         weight_decay: float = 1.0,
@@ -87,9 +89,10 @@ class SparseAutoAssociator(DenseCoder):
         bounds = BOUNDS[activation]
         rule = None if rule is None else rules.get(rule)
         level = (rule or rules.Rule()).firing_level(bounds)
-        super().__init__(
-            units, level, scaling, learning_rate=learning_rate, seed=seed, **kwargs
-        )
+        kwargs |= {"learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, level, scaling, encoder_network, **kwargs)
+        if self.encoder_network is not None and tied:
+            raise _validation.refuse("tied", "False with an `encoder_network`", tied)
         if rule is not None:
             rule.check(bounds, self.units)
         self.rule, self.activation, self.tied = rule, activation, bool(tied)
@@ -161,10 +164,12 @@ class SparseAutoAssociator(DenseCoder):
             input_shape, projection, code_layers, readout, self.output_activation
         )
 
-    def _start_from(self, sample: np.ndarray) -> None:
+    def _start_from(self, rows: _data.Rows) -> None:
+        super()._start_from(rows)
         if self._output.bounds and self.scaling:
             # Start at the mean row, or the codes all saturate to supply it.
             low, high = self._output.bounds
+            sample = rows.sample(1024).reshape(-1, *self.row_shape)
             mean = ops.mean(self._output.targets(sample), axis=0)
             share = ops.clip((mean - low) / (high - low), 0.01, 0.99)
             self._readout.bias.assign(ops.log(share / (1 - share)) / (high - low))
@@ -190,18 +195,6 @@ class SparseAutoAssociator(DenseCoder):
         loss = ops.mean(losses * weights) + sum(penalties)
         return loss, (loss, targets, errors, codes)
 
-    def _track(
-        self,
-        weights: Tensor,
-        loss: Tensor,
-        targets: Tensor,
-        errors: Tensor,
-        codes: Tensor,
-    ) -> None:
-        self._track_loss(loss, weights)
-        self._unexplained.add_errors(targets, errors, weights)
-        self._track_codes(codes, weights)
-
     def _distance_to_sparse(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         codes = self.encoder(x, training=True)
         gaps = self._sparsify.squared_gap(codes, training=True)
@@ -210,18 +203,30 @@ class SparseAutoAssociator(DenseCoder):
     def _updated_twice(self) -> list[keras.Variable]:
         return self.encoder.trainable_variables if self._has_second_update else []
 
+    def _step_to_sparse(self, x: Tensor, weights: Tensor, optimizer: Any) -> Tensor:
+        """Make the second update, and return the codes that it started from."""
+        variables = self._updated_twice()
+        codes, gradients = _backend.value_and_grad(
+            lambda: self._distance_to_sparse(x, weights), variables, self
+        )
+        rate = self.sparsity_rate * self._sparsify.dial.factor
+        optimizer.update(gradients, variables, rate, second=True)
+        return codes
+
+    def scale_sparsity(self, factor: float) -> None:
+        """Multiply `sparsity_rate` by `factor` from now on, without compiling."""
+        self._require_built()
+        if self._has_second_update:
+            self._sparsify.dial.factor.assign(factor)
+
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         variables = self.trainable_variables
         (loss, targets, errors, codes), gradients = _backend.value_and_grad(
             lambda: self._reconstruct(x, weights, training=True), variables, self
         )
-        self.optimizer.update(gradients, variables, [1.0] * len(variables))
-        if variables := self._updated_twice():
-            codes, gradients = _backend.value_and_grad(
-                lambda: self._distance_to_sparse(x, weights), variables, self
-            )
-            rates = [self.sparsity_rate] * len(variables)
-            self.optimizer.update(gradients, variables, rates, second=True)
+        self.optimizer.update(gradients, variables)
+        if self._updated_twice():
+            codes = self._step_to_sparse(x, weights, self.optimizer)
         self._track(weights, loss, targets, errors, codes)
 
     def _test_batch(self, x: Tensor, weights: Tensor) -> None:

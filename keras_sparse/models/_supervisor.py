@@ -1,5 +1,6 @@
 """The callback that runs beside every coder's fit."""
 
+import dataclasses
 import math
 import warnings
 from typing import Any
@@ -15,25 +16,38 @@ STEPS_BETWEEN_SNAPSHOTS = 128
 STEPS_TO_JUDGE = 200
 
 
+@dataclasses.dataclass
+class Stage:
+    """The part of a fit in which one coder learns: all of it, except in a stack."""
+
+    coder: Any
+    index: int
+    epochs: range
+    sample: np.ndarray
+    # What to try after a collapse.
+    remedy: str
+
+
 class Supervisor(keras.callbacks.Callback):
     """Tells the data and the decay the epoch, undoes divergence, reports collapse."""
 
-    def __init__(self, rows: _data.Rows, remedy: str) -> None:
+    def __init__(self, rows: _data.Rows) -> None:
         super().__init__()
-        self.rows, self.remedy = rows, remedy
-        self.first_step: int | None = None
-        self.epoch_start = 0
+        self.rows = rows
+        self.stage: Any = None
+        self.steps_seen = 0
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        step = int(to_numpy(self.model.optimizer.iterations))
         # Not in `on_train_begin`, where a later callback may yet restore a backup.
-        if self.first_step is None:
-            self.first_step = self.epoch_start = step
+        if self.stage is not self.model.training_stage:
+            self._judge_stage()
+            self.stage, self.stage_steps = self.model.training_stage, 0
             self.snapshot = [to_numpy(variable) for variable in self._state()]
         # The length of some streams is known only from the previous epoch.
-        steps = self.params["steps"] or step - self.epoch_start
-        self.model.optimizer.start_epoch(epoch, self.params["epochs"], steps)
-        self.rows.epoch, self.epoch_start, self.snapshot_batch = epoch, step, 0
+        steps, span = self.params["steps"] or self.steps_seen, self.stage.epochs
+        self.model.optimizer.start_epoch(epoch - span.start, len(span), steps)
+        self.epoch_start = int(to_numpy(self.model.optimizer.iterations))
+        self.rows.epoch, self.snapshot_batch = epoch, 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
@@ -42,21 +56,26 @@ class Supervisor(keras.callbacks.Callback):
             self._take_snapshot()
             self.snapshot_batch = batch
 
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._take_snapshot()
+        optimizer, self.logs = self.model.optimizer, logs
+        self.steps_seen = int(to_numpy(optimizer.iterations)) - self.epoch_start
+        self.stage_steps += self.steps_seen if to_numpy(optimizer.learning_rate) else 0
 
     def on_train_end(self, logs: Any = None) -> None:
-        optimizer = self.model.optimizer
-        if self.first_step is None or not to_numpy(optimizer.learning_rate):
+        self._judge_stage()
+
+    def _judge_stage(self) -> None:
+        if self.stage is None or self.stage_steps < STEPS_TO_JUDGE:
             return
-        if to_numpy(optimizer.iterations) - self.first_step < STEPS_TO_JUDGE:
-            return
-        dead, unexplained = logs["dead_units"], logs["unexplained_variance"]
-        if dead >= 0.9 * self.model.units or unexplained >= 0.95:
+        dead, unexplained = self.logs["dead_units"], self.logs["unexplained_variance"]
+        coder = self.stage.coder
+        if dead >= 0.9 * coder.units or unexplained >= 0.95:
+            where = "" if coder is self.model else f" in stage {self.stage.index + 1}"
             warnings.warn(
-                f"The coder has collapsed: {dead:.0f} of its {self.model.units} units "
-                f"never fire, and the unexplained variance is {unexplained:.2f}. "
-                + self.remedy,
+                f"The coder has collapsed{where}: {dead:.0f} of its {coder.units} "
+                "units never fire, and the unexplained variance is "
+                f"{unexplained:.2f}. {self.stage.remedy}",
                 stacklevel=2,
             )
 

@@ -1,6 +1,7 @@
 """`compile`, `fit` and `evaluate` for models that learn from their input alone."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from keras import ops
 from keras_sparse import _backend, _data, _validation
 from keras_sparse._backend import Logs, Shape, Tensor
 from keras_sparse.models._optimizer import CoderOptimizer
-from keras_sparse.models._supervisor import Supervisor
+from keras_sparse.models._supervisor import Stage, Supervisor
 
 BATCH_SIZE = 128
 SAMPLE_ROWS = 1024
@@ -40,11 +41,12 @@ class Trainer(keras.Model):
     """The training loop of a coder: Keras's own, with defaults and checked input.
 
     Attributes:
-        training_sample: During a fit, up to about 1,000 of its rows, for callbacks.
+        training_stage: During a fit, for callbacks: the `coder` that is learning, its
+            `index` in a stack, its range of `epochs` and a `sample` of its rows.
     """
 
-    # What to try after a collapse, and whether XLA makes the step faster on a CPU.
     _remedy = "Lower the learning rate."
+    # Whether XLA makes the step faster on a CPU.
     _prefers_xla = True
 
     def __init__(self, learning_rate: float, seed: int | None, **kwargs: Any) -> None:
@@ -52,7 +54,7 @@ class Trainer(keras.Model):
         super().__init__(**{**kwargs, "autocast": False})
         self.learning_rate = learning_rate
         self.seed = None if seed is None else _validation.integer("seed", seed, 0)
-        self.training_sample: Any = None
+        self.training_stage: Any = None
         # Without a seed this draws from the stream of `keras.utils.set_random_seed`.
         self._base_seed = int(keras.initializers.RandomNormal(seed=self.seed).seed)
         self._loss_mean = keras.metrics.Mean(name="loss", dtype="float32")
@@ -64,9 +66,12 @@ class Trainer(keras.Model):
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        self._learning_rate = _validation.number("learning_rate", value, "[0, inf)")
+        self._set_learning_rate(_validation.number("learning_rate", value, "[0, inf)"))
+
+    def _set_learning_rate(self, value: float) -> None:
+        self._learning_rate = value
         if self.compiled:
-            self.optimizer.learning_rate = self._learning_rate
+            self.optimizer.learning_rate = value
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         """Update the variables and the metrics from one batch."""
@@ -82,6 +87,10 @@ class Trainer(keras.Model):
 
     def _default_optimizer(self) -> keras.optimizers.Optimizer:
         return keras.optimizers.Adam(self.learning_rate)
+
+    def _learned(self) -> list[keras.Variable]:
+        """Return the variables that the optimizer updates."""
+        return self.trainable_variables
 
     def _updated_twice(self) -> list[keras.Variable]:
         """Return the variables that each batch updates a second time."""
@@ -112,12 +121,13 @@ class Trainer(keras.Model):
             if value is not None:
                 rule = "left out: a coder has its own loss and metrics"
                 raise _validation.refuse(name, rule, value)
+        optimizer = keras.optimizers.get(optimizer)
+        given = optimizer is not None and not isinstance(optimizer, CoderOptimizer)
         if optimizer is None:
             optimizer = CoderOptimizer(self._default_optimizer(), decay=True)
-        elif not isinstance(
-            optimizer := keras.optimizers.get(optimizer), CoderOptimizer
-        ):
+        elif given:
             optimizer = CoderOptimizer(optimizer, decay=False)
+        self._adopt(optimizer, given)
         self._options = (run_eagerly, steps_per_execution, jit_compile)
         if jit_compile == "auto" and _backend.BACKEND == "tensorflow":
             jit_compile = self._prefers_xla and not run_eagerly
@@ -131,15 +141,24 @@ class Trainer(keras.Model):
         if self.built:
             self._build_optimizer()
 
+    def _adopt(self, optimizer: CoderOptimizer, given: bool) -> None:
+        """Take note of a new optimizer, which is the default unless `given`."""
+
     def _build_optimizer(self) -> None:
-        self.optimizer.build(self.trainable_variables, self._updated_twice())
+        self.optimizer.build(self._learned(), self._updated_twice())
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
         names = ("run_eagerly", "steps_per_execution", "jit_compile")
         config = dict(zip(names, self._options, strict=True))
-        return {"optimizer": keras.optimizers.serialize(self.optimizer), **config}
+        return {
+            "optimizer": keras.optimizers.serialize(self._compiled_with()),
+            **config,
+        }
+
+    def _compiled_with(self) -> CoderOptimizer:
+        return self.optimizer
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**config)
@@ -190,11 +209,10 @@ class Trainer(keras.Model):
         if batch_size is None:
             batch_size = rows.batch_size(BATCH_SIZE)
         _validation.integer("batch_size", batch_size)
-        rows.check_passes(epochs - initial_epoch, steps_per_epoch, "steps_per_epoch")
+        passes = self._passes(epochs) - initial_epoch
+        rows.check_passes(passes, steps_per_epoch, "steps_per_epoch")
         if held_out:
-            held_out.check_passes(
-                epochs - initial_epoch, validation_steps, "validation_steps"
-            )
+            held_out.check_passes(passes, validation_steps, "validation_steps")
             held_out.check_finite()
         shape = self._prepare(rows, training=True)
         if held_out:
@@ -207,15 +225,15 @@ class Trainer(keras.Model):
         callbacks = keras.tree.flatten(callbacks or [])
         exact = rows.steps(batch_size) and not (steps_per_epoch or validation_steps)
         grouped = exact and not any(map(_sees_batches, callbacks))
-        self.training_sample = rows.sample(SAMPLE_ROWS).reshape(-1, *shape)
         self._group_steps(bool(grouped))
         try:
+            callbacks, epochs = self._begin_fit(rows, callbacks, epochs)
             with _plain_input_errors():
                 return super().fit(
                     rows.feed(shape, batch_size, self._base_seed if shuffle else None),
                     epochs=epochs,
                     verbose=verbose,
-                    callbacks=[Supervisor(rows, self._remedy), *callbacks],
+                    callbacks=callbacks,
                     validation_data=validation_data,
                     shuffle=shuffle and isinstance(x, keras.utils.PyDataset),
                     initial_epoch=initial_epoch,
@@ -224,8 +242,26 @@ class Trainer(keras.Model):
                     validation_freq=validation_freq,
                 )
         finally:
-            self.training_sample = None
+            self._end_fit()
             self._group_steps(False)
+
+    def _begin_fit(
+        self, rows: _data.Rows, callbacks: list, epochs: int
+    ) -> tuple[list, int]:
+        """Return the callbacks and the number of epochs to give to Keras."""
+        self.training_stage = self._as_stage(rows, 0, range(epochs))
+        return [Supervisor(rows), *callbacks], epochs
+
+    def _end_fit(self) -> None:
+        self.training_stage = None
+
+    def _as_stage(self, rows: _data.Rows, index: int, epochs: range) -> Stage:
+        sample = rows.sample(max(1, min(SAMPLE_ROWS, 2**22 // math.prod(rows.shape))))
+        return Stage(self, index, epochs, sample, self._remedy)
+
+    def _passes(self, epochs: int) -> int:
+        """Return the number of times that a fit of `epochs` reads the data."""
+        return epochs
 
     def _group_steps(self, grouped: bool) -> None:
         chosen = self._options[1]
@@ -272,7 +308,7 @@ class Trainer(keras.Model):
             if weights is None:
                 weights = ops.ones((ops.shape(x)[0],), "float32")
             run_batch(x, ops.cast(weights, "float32"))
-            return {metric.name: metric.result() for metric in self.metrics}
+            return self.get_metrics_result()
 
         return step
 

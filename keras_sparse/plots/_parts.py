@@ -56,7 +56,7 @@ def parts(
     if not isinstance(coder, DenseCoder):
         raise _validation.refuse("coder", "a coder with dense units", coder)
     limit = _validation.integer("max_parts", max_parts)
-    encoder = coder.export_encoder()
+    (encoder,) = coder.export_stages()
     batch = _batch_of_one(coder, row)
     codes = coder.encode(batch)[0]
     active = np.flatnonzero(coder.active(codes))

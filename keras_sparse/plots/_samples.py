@@ -54,7 +54,7 @@ def samples(
     count = _validation.integer("count", count)
     seed = None if seed is None else _validation.integer("seed", seed, 0)
     title = _drawing.heading(title, "Samples decoded from random codes")
-    rows = _data.read(x, width=coder.units)
+    rows = _data.read(x)
     real = rows.sample(1024).astype("float64")
     codes = _draw_codes(coder.encode_batches(rows), count, np.random.default_rng(seed))
     made = _mosaic.reshaped(coder.decode(codes), shape)

@@ -1,8 +1,11 @@
 """Searches a coder's settings with KerasTuner, in one call or with your own tuner."""
 
 from keras_sparse.tuning._default_spaces import (
+    ConvAutoAssociatorHyperModel,
     EnergyBasedCoderHyperModel,
+    PrototypeCoderHyperModel,
     SparseAutoAssociatorHyperModel,
+    StackHyperModel,
 )
 from keras_sparse.tuning._hypermodel import CoderHyperModel
 from keras_sparse.tuning._result import SearchResult
@@ -10,8 +13,11 @@ from keras_sparse.tuning._search import search
 
 __all__ = [
     "CoderHyperModel",
+    "ConvAutoAssociatorHyperModel",
     "EnergyBasedCoderHyperModel",
+    "PrototypeCoderHyperModel",
     "SearchResult",
     "SparseAutoAssociatorHyperModel",
+    "StackHyperModel",
     "search",
 ]

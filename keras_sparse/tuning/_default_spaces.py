@@ -1,8 +1,18 @@
 """Each coder's hypermodel, which adds only what is worth searching."""
 
+import copy
+import re
+from collections.abc import Callable
 from typing import Any
 
-from keras_sparse.models import Coder, EnergyBasedCoder, SparseAutoAssociator
+from keras_sparse.models import (
+    Coder,
+    ConvAutoAssociator,
+    EnergyBasedCoder,
+    PrototypeCoder,
+    SparseAutoAssociator,
+    Stack,
+)
 from keras_sparse.tuning._hypermodel import CoderHyperModel
 
 CORRUPTIONS = [0.0, 0.1, 0.2, 0.4]
@@ -45,9 +55,87 @@ class EnergyBasedCoderHyperModel(CoderHyperModel):
         return super().default_space() | space
 
 
+class ConvAutoAssociatorHyperModel(CoderHyperModel):
+    """Searches a `ConvAutoAssociator`. See `CoderHyperModel` for the arguments.
+
+    Example:
+
+    >>> coder = ks.models.ConvAutoAssociator((8, 16))
+    >>> list(ks.tuning.ConvAutoAssociatorHyperModel(coder).space)
+    ['learning_rate', 'rate', 'weight_decay']
+    """
+
+    coder_class = ConvAutoAssociator
+
+    def default_space(self) -> dict[str, Any]:
+        rates = {"learning_rate": (7e-4, 4e-3), "rate": (0.1, 0.5)}
+        return rates | {"weight_decay": (0.2, 2.0)}
+
+
+class PrototypeCoderHyperModel(CoderHyperModel):
+    """Searches a `PrototypeCoder`. See `CoderHyperModel` for the arguments.
+
+    Example:
+
+    >>> list(ks.tuning.PrototypeCoderHyperModel(ks.models.PrototypeCoder(8)).space)
+    ['learning_rate', 'rate', 'whitening']
+    """
+
+    coder_class = PrototypeCoder
+
+    def default_space(self) -> dict[str, Any]:
+        return super().default_space() | {"rate": (0.01, 0.15), "whitening": (0.4, 1.0)}
+
+
+class StackHyperModel(CoderHyperModel):
+    """Searches a `Stack`: by default, what each stage's own hypermodel would.
+
+    A stage's setting is named like `"stage_2.units"`, and `"learning_rate"` sets every
+    stage's. See `CoderHyperModel` for the arguments.
+
+    Example:
+
+    >>> stack = ks.models.Stack([ks.models.PrototypeCoder(8)])
+    >>> list(ks.tuning.StackHyperModel(stack).space)
+    ['stage_1.learning_rate', 'stage_1.rate', 'stage_1.whitening']
+    """
+
+    coder_class = Stack
+
+    def _by_stage(self, read: Callable[[CoderHyperModel], dict]) -> dict[str, Any]:
+        return {
+            f"stage_{number}.{name}": value
+            for number, coder in enumerate(self.template.coders, start=1)
+            for name, value in read(hypermodel_for(coder)(coder)).items()
+        }
+
+    def own_settings(self) -> dict[str, Any]:
+        own = super().own_settings() | {"learning_rate": self.template.learning_rate}
+        del own["coders"]
+        return own | self._by_stage(lambda stage: stage.own_settings())
+
+    def default_space(self) -> dict[str, Any]:
+        return self._by_stage(lambda stage: stage.default_space())
+
+    def _coder(self, settings: dict[str, Any]) -> Coder:
+        stages, own = copy.deepcopy(self.config["coders"]), {}
+        for name, value in settings.items():
+            if match := re.fullmatch(r"stage_(\d+)\.(\w+)", name):
+                stages[int(match[1]) - 1]["config"][match[2]] = value
+            else:
+                own[name] = value
+        return super()._coder({**own, "coders": stages})
+
+
 def hypermodel_for(coder: Coder) -> type[CoderHyperModel]:
     """Return the hypermodel that knows this kind of coder, or else the base class."""
-    kinds = (SparseAutoAssociatorHyperModel, EnergyBasedCoderHyperModel)
+    kinds = (
+        SparseAutoAssociatorHyperModel,
+        EnergyBasedCoderHyperModel,
+        ConvAutoAssociatorHyperModel,
+        PrototypeCoderHyperModel,
+        StackHyperModel,
+    )
     known = (kind for kind in kinds if isinstance(coder, kind.coder_class))
     return next(known, CoderHyperModel)
 

@@ -79,9 +79,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
             # Trials then differ by their settings alone.
             self.config["seed"] = self.seed
 
-        own = {k: v for k, v in self.config.items() if k not in NOT_SETTINGS}
-        # The config holds objects, such as a rule, in serialized form.
-        own |= {k: getattr(coder, k, v) for k, v in own.items() if isinstance(v, dict)}
+        own = self.own_settings()
         defaults = self.default_space() if use_default_space else {}
         # What the template turns off, with 0 or None, stays off.
         given: dict[str, Any] = {
@@ -101,6 +99,13 @@ class CoderHyperModel(keras_tuner.HyperModel):
         self.space = {n: _space.dimension(n, v, own[n]) for n, v in given.items()}
         self._check_values()
 
+    def own_settings(self) -> dict[str, Any]:
+        """Return the template's settings, by the names that a space may use."""
+        own = {k: v for k, v in self.config.items() if k not in NOT_SETTINGS}
+        # The config holds objects, such as a rule, in serialized form.
+        objects = (k for k, v in own.items() if isinstance(v, dict))
+        return own | {k: getattr(self.template, k, own[k]) for k in objects}
+
     def default_space(self) -> dict[str, Any]:
         """Return the ranges and lists to search, by the coder's argument names."""
         return {"learning_rate": (1e-3, 1e-2)}
@@ -119,7 +124,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
         """Declare the space in `hp`, and return the values that `hp` picks from it."""
         settings = {name: d.value(d.declare(hp)) for name, d in self.space.items()}
         if self.num_classes and settings["fine_tune_rate"] is None:
-            rate = settings.get("learning_rate", self.config["learning_rate"])
+            rate = settings.get("learning_rate", self.template.learning_rate)
             settings["fine_tune_rate"] = rate
         return settings
 

@@ -16,11 +16,27 @@ from keras_sparse.tuning._trial_data import TrialData
 BAYESIAN_TRIALS = 8
 
 
+def _nameless(config: Any) -> Any:
+    """Drop what depends on how many other layers the program has made."""
+    if isinstance(config, list | tuple):
+        return [_nameless(item) for item in config]
+    # A name on its own is a dtype's.
+    if not isinstance(config, dict) or list(config) == ["name"]:
+        return config
+    passing = (
+        "name",
+        "shared_object_id",
+        "keras_history",
+        "input_layers",
+        "output_layers",
+    )
+    return {k: _nameless(v) for k, v in config.items() if k not in passing}
+
+
 def _fingerprint(
     hypermodel: CoderHyperModel, data: TrialData, method: str
 ) -> dict[str, Any]:
-    # A coder's name depends on how many others the program has made.
-    config = {k: v for k, v in hypermodel.config.items() if k != "name"}
+    config = _nameless(hypermodel.config)
     space = hypermodel.space.values()
     return {
         "data": data.digest(),

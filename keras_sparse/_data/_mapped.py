@@ -1,0 +1,49 @@
+"""Rows that are computed from other rows as they are read."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from keras_sparse._backend import Shape
+from keras_sparse._data._batches import finite
+from keras_sparse._data._rows import Rows
+
+ROWS_AT_ONCE = 128
+
+
+def peaks_and_means(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the maximum and the mean of each entry of the blocks' last axis."""
+    peaks, totals, count = np.array(-np.inf), np.array(0.0), 0
+    for block in blocks:
+        rows = block.reshape(-1, block.shape[-1])
+        peaks = np.maximum(peaks, rows.max(axis=0))
+        totals = totals + rows.sum(axis=0, dtype="float64")
+        count += len(rows)
+    return peaks, totals / count
+
+
+class MappedRows(Rows):
+    """What `function` makes of the rows that `source` lets one look at before a fit.
+
+    Args:
+        source: The rows to read. None of them is used up.
+        given: The row shape that `function` takes.
+        function: From a block of such rows to a block of new ones.
+    """
+
+    def __init__(self, source: Rows, given: Shape, function: Callable) -> None:
+        self.source, self.given, self.function = source, given, function
+        self.shape = next(self._map([source.sample(1)[:1]])).shape[1:]
+
+    def _map(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for block in blocks:
+            rows = finite(block).reshape(-1, *self.given)
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                yield self.function(rows[start : start + ROWS_AT_ONCE])
+
+    def raw_blocks(self) -> Iterator[np.ndarray]:
+        return self._map(self.source.survey())
+
+    def sample(self, count: int) -> np.ndarray:
+        rows = np.concatenate(list(self._map([self.source.sample(count)])))
+        return rows[:: -(-len(rows) // count)]

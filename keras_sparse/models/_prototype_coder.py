@@ -1,0 +1,197 @@
+"""Codes that say which whole patterns a row resembles."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_sparse import _backend, _data, _validation
+from keras_sparse._backend import Shape, Tensor, to_numpy
+from keras_sparse.layers._readout import Readout
+from keras_sparse.layers._scaling import InputScaling, OutputScaling
+from keras_sparse.models._coder import Coder
+from keras_sparse.models._dense_coder import TOTAL_VARIANCE
+from keras_sparse.models._encoder_weights import EncoderWeights
+
+# The most rows, and values, that the principal components are found from.
+SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2**25
+# Components with less than this share of the first one's variance are left out.
+NOISE_FLOOR = 1e-6
+# A threshold's step, in learning rates times the spread of the responses.
+THRESHOLD_STEP = 20.0
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class PrototypeCoder(Coder):
+    """Learns prototypes of its rows, and codes a row by those that it is close to.
+
+    The rows are partly whitened, and each pulls its nearest prototype towards it:
+    spherical k-means, which is the tied auto-associator with `TopK(1)`. A code is the
+    amount by which a prototype's response exceeds a threshold of its own. Rows of one
+    cluster then share units, so that a label on one speaks for the others. That makes
+    it the stage to put on top of a `ConvAutoAssociator`. It maps `(rows, ...)` to
+    codes `(rows, units)`; see `Coder` for its methods.
+
+    Args:
+        units: The number of prototypes.
+        rate: The share of the rows on which each unit fires.
+        components: The most principal components to keep. `adapt` finds them.
+        whitening: From 0, which keeps their variances, to 1, which makes them equal.
+        scaling: `"global"` centres each feature and divides all by one scale,
+            `"feature"` gives each its own, and None leaves the input as it is.
+        learning_rate: The rate of the default optimizer.
+        seed: Makes the initial weights and the order of rows repeatable.
+
+    Example:
+
+    >>> x = ks.datasets.load("mnist_sample").x_train[:256]
+    >>> coder = ks.models.PrototypeCoder(32, seed=0)
+    >>> history = coder.fit(x, verbose=0)
+    >>> coder.encode(x).shape
+    (256, 32)
+    """
+
+    _remedy = "Raise `units`, `components` or `rate`."
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        rate: float = 0.03,
+        components: int = 200,
+        whitening: float = 0.75,
+        scaling: str | None = "global",
+        learning_rate: float = 4e-3,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {"learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, 0.0, scaling, **kwargs)
+        self.rate = _validation.number("rate", rate, "(0, 1)")
+        self.components = _validation.integer("components", components)
+        self.whitening = _validation.number("whitening", whitening, "[0, 1]")
+
+    def build(self, input_shape: Shape) -> None:
+        self.row_shape = tuple(input_shape[1:])
+        features = math.prod(self.row_shape)
+        width = min(self.components, features)
+        self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
+        self._flatten = keras.layers.Flatten("channels_last", dtype="float32")
+        fixed = {"use_bias": False, "trainable": False, "dtype": "float32"}
+        self._whiten = keras.layers.Dense(width, name="whiten", **fixed)
+        self._colour = keras.layers.Dense(features, name="colour", **fixed)
+        self._prototypes = keras.layers.Dense(
+            self.units,
+            "relu",
+            kernel_constraint=keras.constraints.UnitNorm(),
+            dtype="float32",
+            name="prototypes",
+        )
+        self._readout = Readout(width, dtype="float32", name="readout")
+        self._output = OutputScaling(self.row_shape, "linear", name="output")
+
+        inputs = keras.Input(self.row_shape, dtype="float32")
+        codes = self._prototypes(self._whitened(inputs))
+        self.encoder = keras.Model(inputs, codes, name=f"{self.name}_encoder")
+        codes = keras.Input((self.units,), dtype="float32")
+        output = self._output(self._colour(self._readout(codes)))
+        self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")
+        self._unexplained.build(features)
+
+    def _whitened(self, x: Tensor) -> Tensor:
+        return self._whiten(self._flatten(self._scaler(x)))
+
+    def _start_from(self, rows: _data.Rows) -> None:
+        features, width = self._whiten.kernel.shape
+        sample = rows.sample(min(SAMPLE_ROWS, max(512, SAMPLE_VALUES // features)))
+        sample = to_numpy(self._output.targets(sample.reshape(-1, *self.row_shape)))
+        random = np.random.default_rng(self._base_seed)
+        axes, variances = _principal_axes(sample, width, random)
+        real = variances > NOISE_FLOOR * variances[0]
+        gains = np.where(real, variances, 1) ** (-self.whitening / 2)
+        # A total variance of 1 gives the responses one size on any data.
+        gains /= math.sqrt(np.sum(real * gains**2 * variances)) or 1
+        self._whiten.kernel.assign(axes * gains * real)
+        self._colour.kernel.assign((axes / gains * real).T)
+
+        points = sample @ (axes * gains * real).astype("float32")
+        chosen = random.choice(len(points), self.units, self.units > len(points))
+        # The noise parts the copies of a row, if there are fewer rows than units.
+        starts = points[chosen].T + 0.1 * width**-0.5 * random.normal(
+            size=(width, self.units)
+        )
+        starts = (starts / np.linalg.norm(starts, axis=0)).astype("float32")
+        thresholds = np.quantile(points[:2048] @ starts, 1 - self.rate, axis=0)
+        self._prototypes.set_weights([starts, -thresholds])
+
+    def _objective(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        points, kernel = self._whitened(x), self._prototypes.kernel
+        responses = ops.matmul(points, kernel / ops.norm(kernel, axis=0))
+        closeness = ops.mean(ops.max(responses, axis=-1) * weights)
+        # The decoder only reads the codes: a say in them would turn wholes into parts.
+        codes = ops.stop_gradient(ops.relu(responses + self._prototypes.bias))
+        guess = self._readout(codes)
+        misses = ops.mean(ops.sum(ops.square(points - guess), axis=-1) * weights)
+        self._track_output(x, self._output(self._colour(guess)), codes, weights)
+        return misses - closeness, responses
+
+    def _learned(self) -> list[keras.Variable]:
+        return [v for v in self.trainable_variables if v is not self._prototypes.bias]
+
+    def _train_batch(self, x: Tensor, weights: Tensor) -> None:
+        bias, variables = self._prototypes.bias, self._learned()
+        responses, gradients = _backend.value_and_grad(
+            lambda: self._objective(x, weights), variables, self
+        )
+        self.optimizer.update(gradients, variables)
+        # Each threshold follows its unit's quantile, as fast as the weights learn.
+        firing = ops.mean(ops.cast(responses + bias > 0, "float32"), axis=0)
+        step = self.optimizer.step_size() * ops.std(responses) * THRESHOLD_STEP
+        bias.assign_add(step * ops.clip(1 - firing / self.rate, -10, 1))
+
+    def get_filters(self, *, decoder: bool = False) -> np.ndarray:
+        """Return the encoder's filters, or the prototypes, as `(units, *row_shape)`."""
+        self._require_built()
+        back = to_numpy(
+            self._colour.kernel if decoder else ops.transpose(self._whiten.kernel)
+        )
+        filters = to_numpy(self._prototypes.kernel).T @ back
+        return filters.reshape(self.units, *self.row_shape)
+
+    def export_stages(self) -> list[EncoderWeights]:
+        self._require_built()
+        offset, scale = to_numpy(self._scaler.offset), to_numpy(self._scaler.scale)
+        axes = to_numpy(self._whiten.kernel)
+        features, width = axes.shape
+        zeros = np.zeros(width, "float32")
+        variance = TOTAL_VARIANCE / features if self.scaling else 1.0
+        kernel, bias = self._prototypes.get_weights()
+        return [
+            EncoderWeights(offset, scale, axes, zeros, "linear", variance=variance),
+            EncoderWeights(zeros, zeros + 1, kernel, bias, "relu", variance=1 / width),
+        ]
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "rate": self.rate,
+            "components": self.components,
+            "whitening": self.whitening,
+        }
+
+
+def _principal_axes(
+    rows: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' `(features, count)` leading axes, and their mean squares."""
+    # Subspace iteration: its time is linear in the width, where `eigh`'s is cubic.
+    features = rows.shape[1]
+    basis = random.standard_normal((features, min(count + 32, features)), "float32")
+    for _ in range(3):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    projected = (rows @ basis).astype("float64")
+    variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))
+    return (basis @ rotation)[:, ::-1][:, :count], variances[::-1][:count]
