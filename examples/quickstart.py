@@ -1,46 +1,53 @@
-"""Learn filters without labels, start a LeNet with them, and classify digits."""
+"""Learn features from 10,000 unlabelled digits, then classify with 100 labels."""
 
 import argparse
 from pathlib import Path
 
 import keras
+import numpy as np
 
 import keras_sparse as ks
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--output", type=Path, default=Path("output"))
-parser.add_argument("--labels", type=int, default=2000)
-parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 args.output.mkdir(parents=True, exist_ok=True)
+keras.utils.set_random_seed(args.seed)
+
 data = ks.datasets.load("mnist_sample")
-x, y = data.x_train[: args.labels], data.y_train[: args.labels]
+order = np.random.default_rng(args.seed).permutation(len(data.y_train))
+few = np.concatenate([order[data.y_train[order] == digit][:10] for digit in range(10)])
 
-print("Pretraining on 100,000 unlabelled 5x5 patches")
-coder = ks.models.EnergyBasedCoder(50, seed=0)
-coder.fit(ks.datasets.sample_patches(data.x_train, 5, 100_000), epochs=3)
-ks.plots.filters(coder).savefig(args.output / "filters.png")
 
-errors = {}
-for start in ("from scratch", "pretrained"):
-    print(f"\nTraining a LeNet on {len(x):,} labels, {start}")
-    keras.utils.set_random_seed(0)
-    net = ks.models.LeNet(input_shape=(28, 28, 1), num_classes=10, dropout=0.3)
-    callbacks = []
-    if start == "pretrained":
-        ks.transfer.initialize(net, coder, x)
-        callbacks = [ks.callbacks.FreezeLayers("conv_1", epochs=2)]
-    net.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    net.fit(x, y, epochs=args.epochs, callbacks=callbacks)
-    errors[start] = 1 - net.evaluate(data.x_test, data.y_test, verbose=0)[1]
+def new_stack() -> ks.models.Stack:
+    stages = [ks.models.ConvAutoAssociator((32, 128)), ks.models.PrototypeCoder(1024)]
+    return ks.models.Stack(stages)
 
-net.save(args.output / "lenet.keras")
-loaded = keras.models.load_model(args.output / "lenet.keras")
-errors["pretrained, loaded"] = (
-    1 - loaded.evaluate(data.x_test, data.y_test, verbose=0)[1]
-)
 
-print(f"\nError on {len(data.x_test):,} test digits, one run each")
-for start, error in errors.items():
-    print(f"  {start:<20}{error:.2%}")
-print(f"Saved filters.png and lenet.keras in {args.output}")
+def error(net: keras.Model) -> float:
+    return 1 - net.evaluate(data.x_test, data.y_test, 500, verbose=0)[1]
+
+
+print(f"Pretraining on {len(data.x_train):,} digits, without their labels")
+stack = new_stack()
+stack.fit(data.x_train, epochs=6)
+ks.plots.filters(stack.coders[0], decoder=True).savefig(args.output / "strokes.png")
+
+print(f"\nTraining the same network twice, on {len(few)} labels")
+untrained = new_stack()
+untrained.adapt(data.x_train)
+nets = {
+    # Random filters have nothing to keep, so they get to learn faster.
+    "from scratch": ks.transfer.classifier(untrained, 10, encoder_rate=0.3),
+    "pretrained": ks.transfer.classifier(stack, 10),
+}
+for net in nets.values():
+    net.fit(data.x_train[few], data.y_train[few], 25, epochs=60, verbose=0)
+nets["pretrained"].save(args.output / "classifier.keras")
+nets["saved and loaded"] = keras.models.load_model(args.output / "classifier.keras")
+
+print(f"Error on {len(data.x_test):,} test digits, one run")
+for start, net in nets.items():
+    print(f"  {start:<20}{error(net):.2%}")
+print(f"Saved strokes.png and classifier.keras in {args.output}")

@@ -183,3 +183,13 @@ def test_bad_stacks_are_refused():
         Stack([SAA(4), adapted(SAA(4), X)]).fit(X)
     with pytest.raises(ValueError, match="steps_per_epoch"):
         Stack([SAA(4), SAA(4)]).fit(iter([X]))
+
+
+def test_upper_stages_stay_sparse_and_alive_by_default(digits):
+    x, activity = digits.x_train[:4000], {}
+    for factor in (1, 10):
+        stack = Stack([SAA(128), SAA(96), SAA(96)], upper_sparsity=factor, seed=0)
+        logs = stack.fit(x, epochs=3, verbose=0).history
+        assert max(logs["dead_units"][2::3]) <= 9
+        activity[factor] = logs["active_fraction"][-1]
+    assert activity[10] < min(0.2, activity[1] / 2)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import keras_sparse as ks
 from keras_sparse import rules, tuning
 from keras_sparse.models import EnergyBasedCoder, SparseAutoAssociator
 

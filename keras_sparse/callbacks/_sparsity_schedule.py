@@ -23,7 +23,8 @@ class SparsitySchedule(keras.callbacks.Callback):
     Args:
         over_time: The factors from a stage's first epoch to its last, evenly spaced
             and joined by straight lines. Or a function of the stage's epoch, from 0.
-        per_stage: A further factor for each stage of a stack.
+        per_stage: A further factor for each stage of a stack, in place of the stack's
+            own: 1, and then `upper_sparsity`.
 
     Example:
 
@@ -71,7 +72,10 @@ class SparsitySchedule(keras.callbacks.Callback):
             knots = np.linspace(epochs[0], epochs[-1], len(self.over_time))
             factor = np.interp(epoch, knots, self.over_time)
         self._factor = _validation.number("factor", factor, "[0, inf)")
-        self._factor *= self.per_stage[index] if self.per_stage else 1
+        if self.per_stage:
+            self._factor *= self.per_stage[index]
+        elif index:
+            self._factor *= self.model.upper_sparsity
         for target in self._targets[index]:
             target.scale_sparsity(self._factor)
 

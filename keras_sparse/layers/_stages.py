@@ -40,7 +40,7 @@ class StageEncoder(SeededLayer):
 
     def _patches(self, maps: Tensor, corners: Tensor) -> Tensor:
         """Return the patches that start at these flat positions of the batch."""
-        side = self.patch_size
+        side = self.encoder.input_shape[1]
         patches = windows_at(maps, corners, side)
         return ops.reshape(patches, (-1, side, side, maps.shape[-1]))
 
@@ -63,11 +63,11 @@ class StageEncoder(SeededLayer):
     def unpooled(self, inputs: Tensor) -> Tensor:
         """Return the codes of every patch, `(rows, height, width, units)`."""
         height, width = inputs.shape[1:3]
-        size = [side - self.patch_size + 1 for side in (height, width)]
+        down, across = (side - self.patch_size + 1 for side in (height, width))
         images = ops.arange(ops.shape(inputs)[0], dtype="int32") * (height * width)
-        patches = self._patches(inputs, images[:, None] + grid(*size, width))
+        patches = self._patches(inputs, images[:, None] + grid(down, across, width))
         codes = ops.cast(self.encoder(patches, training=False), "float32")
-        return ops.reshape(codes, (-1, *size, codes.shape[-1]))
+        return ops.reshape(codes, (-1, down, across, codes.shape[-1]))
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.patch_size:
@@ -75,7 +75,7 @@ class StageEncoder(SeededLayer):
             codes = ops.max_pool(codes, self.pool_size, data_format="channels_last")
         else:
             codes = ops.cast(self.encoder(inputs, training=False), "float32")
-        return ops.where(self.masked > 0, self.fill, codes)
+        return ops.where(self.masked > 0, self.fill.value, codes)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if not self.patch_size:

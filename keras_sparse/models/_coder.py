@@ -345,7 +345,7 @@ class Coder(Trainer):
         names = self.feature_names and list(self.feature_names)
         return {"row_shape": list(self.row_shape), "feature_names": names}
 
-    def build_from_config(self, config: dict[str, Any]) -> None:
+    def build_from_config(self, config: Any) -> None:
         self.build((None, *config["row_shape"]))
         self.feature_names = config["feature_names"]
 

@@ -265,7 +265,7 @@ class ConvAutoAssociator(Coder):
                     pooling=(pooling.pool_size[0], pooling.strides[0]),
                 )
             )
-            offset, scale = np.float32(0), np.float32(1)
+            offset, scale = np.zeros((), "float32"), np.ones((), "float32")
         exported[-1] = exported[-1]._replace(rest=to_numpy(self._readout.rest))
         return exported
 

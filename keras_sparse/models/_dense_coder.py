@@ -208,8 +208,8 @@ class DenseCoder(Coder):
         """
         (encoder,) = self.export_stages()
         removed = ~np.isin(np.arange(len(means)), inputs)
-        features = np.arange(encoder.offset.size).reshape(self.row_shape)
-        features = features[..., inputs].ravel()
+        positions = np.arange(encoder.offset.size).reshape(self.row_shape)
+        features = positions[..., inputs].ravel()
         values = {
             id(variable): to_numpy(variable)[..., inputs]
             for variable in [*self._scaler.weights[:4], *self._output.weights]

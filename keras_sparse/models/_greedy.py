@@ -13,6 +13,7 @@ from keras_sparse import _data
 from keras_sparse._backend import Tensor, to_numpy
 from keras_sparse.models._coder import Coder
 from keras_sparse.models._optimizer import CoderOptimizer
+from keras_sparse.models._sparse_auto_associator import SparseAutoAssociator
 from keras_sparse.models._supervisor import Supervisor
 
 
@@ -21,6 +22,7 @@ class GreedyTraining(Coder):
 
     coders: Any = ()
     end_to_end_epochs: int
+    upper_sparsity: float
 
     def _stage_rows(
         self, index: int, x: Tensor, weights: Tensor, training: bool
@@ -123,9 +125,15 @@ class GreedyTraining(Coder):
         if rate != self._joint_rate and not self.optimizer.is_scheduled():
             # A rate that was set on the stack's optimizer is meant for every stage.
             self.learning_rate = self._joint_rate = rate
+        self._scale_upper_stages(self.upper_sparsity)
         turns = _Turns(rows, self._lengths(epochs))
         ordered = [turns, Supervisor(rows), *callbacks, _Handover(turns, callbacks)]
         return ordered, self._passes(epochs)
+
+    def _scale_upper_stages(self, factor: float) -> None:
+        for coder in self.coders[1:]:
+            if isinstance(coder, SparseAutoAssociator):
+                coder.scale_sparsity(factor)
 
     def _enter(self, index: int, epochs: range, rows: _data.Rows) -> None:
         learner = self
@@ -142,6 +150,7 @@ class GreedyTraining(Coder):
 
     def _end_fit(self) -> None:
         super()._end_fit()
+        self._scale_upper_stages(1.0)
         self.optimizer = self.joint_optimizer
         self._joint_rate = float(to_numpy(self.optimizer.learning_rate))
         self.train_function = self.test_function = None

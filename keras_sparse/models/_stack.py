@@ -34,6 +34,9 @@ class Stack(GreedyTraining):
             then slides over the image, or None to give it whole rows. One number
             stands for every stage.
         pool_size: The side of the max pooling after a patch stage: one, or one each.
+        upper_sparsity: The factor on the `sparsity_rate` of every auto-associator
+            above the first stage. Codes are easier to reconstruct than data, and at
+            the usual rate they would get denser with each stage.
         prune: Whether to mask the units of a stage that never fire, before the next
             stage learns. Shapes stay as they are until `pruning.prune`.
         end_to_end_epochs: The epochs, after the last stage's, in which all stages
@@ -58,6 +61,7 @@ class Stack(GreedyTraining):
         *,
         patch_size: int | Sequence[int | None] | None = None,
         pool_size: int | Sequence[int] = 2,
+        upper_sparsity: float = 10.0,
         prune: bool = False,
         end_to_end_epochs: int = 0,
         learning_rate: float | None = None,
@@ -73,6 +77,9 @@ class Stack(GreedyTraining):
         self.pool_size = [
             n or 1 for n in _per_stage("pool_size", pool_size, len(coders))
         ]
+        self.upper_sparsity = _validation.number(
+            "upper_sparsity", upper_sparsity, "[0, inf)"
+        )
         self.prune = bool(prune)
         self.end_to_end_epochs = _validation.integer(
             "end_to_end_epochs", end_to_end_epochs, 0
@@ -307,6 +314,7 @@ class Stack(GreedyTraining):
             "coders": [{k: v for k, v in s.items() if k not in built} for s in stages],
             "patch_size": list(self.patch_size),
             "pool_size": list(self.pool_size),
+            "upper_sparsity": self.upper_sparsity,
             "prune": self.prune,
             "end_to_end_epochs": self.end_to_end_epochs,
         }

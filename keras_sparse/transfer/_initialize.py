@@ -105,8 +105,9 @@ def _noise_like(stage: EncoderWeights, coder: Coder) -> np.ndarray:
 
 def _pre_activations(stages: list[EncoderWeights], rows: np.ndarray) -> np.ndarray:
     """Return the last stage's pre-activations on `rows`, `(places, units)`."""
-    bare = {"activation": "linear", "gain": 1.0, "shift": 0.0}
-    last = stages[-1]._replace(rule=None, pooling=None, **bare)
+    last = stages[-1]._replace(
+        activation="linear", gain=1.0, shift=0.0, rule=None, pooling=None
+    )
     values = to_numpy(_stock.encode(ops.convert_to_tensor(rows), [*stages[:-1], last]))
     values = values.reshape(-1, len(last.bias)).astype("float32")
     return values[:: 1 + len(values) // 9973]

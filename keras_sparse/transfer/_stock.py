@@ -78,7 +78,7 @@ def encode(x: Tensor, stages: list[EncoderWeights], pace: float = 1.0) -> Tensor
             x = flatten(through_network(network, x, training=None))
             network.set_weights(stage.network.get_weights())
 
-        options = {}
+        options: dict[str, Any] = {}
         if apart := pace != 1 or stage.pooling is not None:
             options["activation"] = None
             stage = stage._replace(gain=stage.gain / pace, shift=stage.shift / pace)

@@ -115,7 +115,12 @@ class StackHyperModel(CoderHyperModel):
         return own | self._by_stage(lambda stage: stage.own_settings())
 
     def default_space(self) -> dict[str, Any]:
-        return self._by_stage(lambda stage: stage.default_space())
+        space = self._by_stage(lambda stage: stage.default_space())
+        for name in space:
+            if name.endswith(".sparsity_rate") and not name.startswith("stage_1."):
+                # The stack multiplies these by `upper_sparsity`.
+                space[name] = (0.03, 0.15)
+        return space
 
     def _coder(self, settings: dict[str, Any]) -> Coder:
         stages, own = copy.deepcopy(self.config["coders"]), {}
