@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _validation
+from keras_sparse import _backend, _validation
 from keras_sparse._backend import Tensor
 
 __all__ = ["Selectivity"]
@@ -39,6 +39,8 @@ class Selectivity(keras.regularizers.Regularizer):
     def __call__(self, x: Tensor) -> Tensor:
         x, rate = ops.cast(x, "float32"), self.rate
         mean = ops.mean(ops.reshape(x, (-1, x.shape[-1])), axis=0)
+        # On one of several devices: the whole batch's value, with this one's gradient.
+        mean += ops.stop_gradient(_backend.batch_mean([mean], x)[0] - mean)
         inside = ops.clip(mean, rate / 100, 1 - (1 - rate) / 100)
         divergence = rate * (math.log(rate) - ops.log(inside))
         divergence += (1 - rate) * (math.log1p(-rate) - ops.log1p(-inside))

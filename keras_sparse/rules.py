@@ -166,8 +166,7 @@ class Stochastic(Rule):
         return 1 - ops.expm1(shortfall) / math.expm1(2)
 
     def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
-        draws = keras.random.uniform(ops.shape(codes), dtype="float32", seed=seed)
-        return draws < self._survival(codes, bounds)
+        return _backend.uniform_like(codes, seed) < self._survival(codes, bounds)
 
     def infer(self, codes: Tensor, bounds: Bounds) -> Tensor:
         survival = ops.cast(self._survival(codes, bounds), codes.dtype)
@@ -199,27 +198,42 @@ class Winners(Rule):
     def __init__(self, rate: float = 0.1) -> None:
         self.rate = _validation.number("rate", rate, "[0.0001, 1]")
 
-    def locate(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the winners' rows and flat places in them, each `(units, winners)`."""
+    def locate(self, codes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Find the winners without making a dense mask.
+
+        Returns:
+            Their rows, their flat places in those, and whether they did win, which
+            only rows on other devices can prevent: each `(units, winners)`. Then each
+            unit's weakest winning value, `(units,)`.
+        """
         places, units = math.prod(codes.shape[1:-1]), codes.shape[-1]
-        maps = ops.reshape(codes, (-1, places, units))
-        # Whole numbers work on an unknown batch size, and 0.1 * 30 stays 3.
-        count = -(-ops.shape(maps)[0] * round(self.rate * 10_000) // 10_000)
+        maps = ops.reshape(ops.stop_gradient(codes), (-1, places, units))
         peaks = ops.cast(ops.max(maps, axis=1), "float32")
-        rows = ops.cast(ops.top_k(ops.transpose(peaks), count)[1], "int32")
+        rivals = _backend.whole_batch(peaks)
+        # Whole numbers work on an unknown batch size, and 0.1 * 30 stays 3.
+        count = -(-ops.shape(rivals)[0] * round(self.rate * 10_000) // 10_000)
+        best, rows = ops.top_k(ops.transpose(rivals), count)
+        weakest = best[:, -1]
+        if rivals is not peaks:
+            own = ops.minimum(count, ops.shape(peaks)[0])
+            best, rows = ops.top_k(ops.transpose(peaks), own)
+        rows = ops.cast(rows, "int32")
         # Only the winning maps are searched for the place of their peak.
         starts = rows * (places * units) + ops.arange(units, dtype="int32")[:, None]
         entries = starts[..., None] + ops.arange(places, dtype="int32") * units
-        winning = _backend.gather(ops.reshape(maps, (-1,)), entries)
-        return rows, ops.argmax(ops.cast(winning, "float32"), axis=-1)
+        winning = ops.cast(
+            _backend.gather(ops.reshape(maps, (-1,)), entries), "float32"
+        )
+        return rows, ops.argmax(winning, axis=-1), best >= weakest[:, None], weakest
 
     def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
-        rows, places = self.locate(codes)
+        rows, places, won, _ = self.locate(codes)
         size, units = math.prod(codes.shape[1:-1]), codes.shape[-1]
         entries = (rows * size + places) * units + ops.arange(units)[:, None]
-        entries = ops.reshape(entries, (-1,))
-        total = ops.shape(codes)[0] * size * units
-        kept = ops.segment_sum(ops.ones_like(entries), entries, total)
+        won, entries = (
+            ops.reshape(v, (-1,)) for v in (ops.cast(won, "int32"), entries)
+        )
+        kept = ops.segment_sum(won, entries, ops.shape(codes)[0] * size * units)
         return ops.reshape(kept, ops.shape(codes)) > 0
 
     def infer(self, codes: Tensor, bounds: Bounds) -> Tensor:

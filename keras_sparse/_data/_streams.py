@@ -29,6 +29,7 @@ class StreamRows(Rows):
     def __init__(self, batches: Any) -> None:
         self.batches = batches
         self.length: int | None = None
+        self.read_to_the_end = False
         self.one_shot = isinstance(batches, Iterator)
         if _backend.is_tf_dataset(batches):
             cardinality = int(batches.cardinality())
@@ -66,19 +67,33 @@ class StreamRows(Rows):
     def steps(self, batch_size: int) -> int | None:
         return self.length
 
+    def check_passes(self, passes: int, steps: int | None, name: str) -> None:
+        super().check_passes(passes, steps, name)
+        self.read_to_the_end = steps is None
+
     def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
-        if _backend.is_tf_dataset(self.batches):
+        shared = _backend.data_shards()[0] > 1
+        if _backend.is_tf_dataset(self.batches) and not shared:
             return self.batches.map(functools.partial(_tf_batch, shape))
 
         def prepare(batch: Any) -> tuple:
             x, weights = unpack(batch)
+            weights = None if weights is None else finite(numeric(weights))
             return packed(finite(numeric(x)).reshape(-1, *shape), weights)
 
-        if isinstance(self.batches, keras.utils.PyDataset):
+        if isinstance(self.batches, keras.utils.PyDataset) and not shared:
             return _Mapped(self.batches, prepare)
-        if self.length:
-            return _backend.InOrder(lambda: map(prepare, self.batches), self.length)
-        return (prepare(batch) for batch in self.batches)
+        if self.one_shot:
+            return (_backend.sharded(prepare(batch)) for batch in self.batches)
+        if self.length is None and self.read_to_the_end:
+            self.length = sum(1 for _ in self.batches)
+        # With no known end, the number of steps says when to stop.
+        passes = [self.batches] if self.length else itertools.repeat(self.batches)
+        batches = _backend.InOrder(
+            lambda: map(prepare, itertools.chain.from_iterable(passes)), self.length
+        )
+        batches.on_epoch_end = getattr(self.batches, "on_epoch_end", tuple)
+        return batches
 
 
 def _specs(dataset: Any) -> list:

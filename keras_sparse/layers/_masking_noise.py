@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _validation
+from keras_sparse import _backend, _validation
 from keras_sparse._backend import Tensor
 from keras_sparse.layers._seeded import SeededLayer
 
@@ -44,8 +44,7 @@ class MaskingNoise(SeededLayer):
         """Corrupt `inputs` with a value, or values, of the caller's choice."""
         if not self.rate:
             return inputs
-        shape = ops.shape(inputs)
-        draws = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+        draws = _backend.uniform_like(inputs, self.seed_generator)
         return ops.where(draws < self.rate, ops.cast(value, inputs.dtype), inputs)
 
     def get_config(self) -> dict[str, Any]:

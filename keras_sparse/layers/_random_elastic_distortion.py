@@ -98,10 +98,9 @@ class RandomElasticDistortion(SeededLayer):
             return ops.cast(inputs, self.compute_dtype)
         height, width, channels = inputs.shape[-3:]
         images = ops.reshape(ops.cast(inputs, "float32"), (-1, height, width, channels))
-        shape = (2, ops.shape(images)[0], height, width)
-        noise = keras.random.uniform(shape, -1, 1, "float32", self.seed_generator)
+        noise = _backend.uniform_like(images, self.seed_generator, (2, height, width))
         shifts = ops.einsum(
-            "abhw,wv->abvh", noise, self.alpha * blur_matrix(width, self.sigma)
+            "bahw,wv->abvh", 2 * noise - 1, self.alpha * blur_matrix(width, self.sigma)
         )
         shifts = ops.einsum("abvh,hu->abuv", shifts, blur_matrix(height, self.sigma))
         warped = ops.reshape(warp(images, shifts), ops.shape(inputs))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _validation
+from keras_sparse import _backend, _validation
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._recurrence import log_zetas
 
@@ -102,10 +102,12 @@ class SparsifyingLogistic(keras.layers.Layer):
 
     def running_thresholds(self, z: Tensor) -> Tensor:
         """Return the biases that rows `z` would meet in training; change nothing."""
-        return self._history(z)[:-1] + self._log_odds
+        history = self._history(_backend.whole_batch(z))
+        return _backend.own_rows(history[:-1], z) + self._log_odds
 
     def advance(self, z: Tensor) -> Tensor:
         """Move zeta past the rows `z`, and return the biases that they met."""
+        own, z = z, _backend.whole_batch(z)
         history = self._history(z)
         count = ops.cast(ops.shape(z)[0], "float32")
         # Even in large batches, the mean spans about one whole batch.
@@ -118,7 +120,7 @@ class SparsifyingLogistic(keras.layers.Layer):
         self.mean_log_zeta.assign_add(ops.sum(pull, axis=0))
         self.log_zeta.assign(history[-1])
         self.rows_seen.assign(seen)
-        return history[:-1] + self._log_odds
+        return _backend.own_rows(history[:-1], own) + self._log_odds
 
     def _history(self, z: Tensor) -> Tensor:
         """Log zeta before the first row of `z` and after each: `(rows + 1, units)`."""

@@ -1,5 +1,6 @@
 """The layers that join a coder's encoder and decoder into a stack."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,6 +14,10 @@ from keras_sparse.layers._windows import grid, overlap_add, windows_at
 
 # A step trains on one patch for this many places of each image, and on at least 4.
 PLACES_PER_PATCH = 64
+
+
+def _pooled(pool: Callable, maps: Tensor, size: int) -> Tensor:
+    return pool(maps, size, size, data_format="channels_last")
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -53,12 +58,12 @@ class StageEncoder(SeededLayer):
         rows, (height, width) = ops.shape(inputs)[0], inputs.shape[1:3]
         places = grid(height - self.patch_size + 1, width - self.patch_size + 1, width)
         count = max(4, len(places) // PLACES_PER_PATCH)
-        # Neighbouring rows come from different images, as the logistic expects.
         seed = self.seed_generator if training else 0
-        drawn = keras.random.randint((count, rows), 0, len(places), seed=seed)
+        drawn = _backend.uniform_like(inputs, seed, (count,)) * len(places)
+        drawn = ops.minimum(ops.cast(drawn, "int32"), len(places) - 1)
         corners = _backend.gather(ops.convert_to_tensor(places), drawn)
-        corners += ops.arange(rows, dtype="int32") * (height * width)
-        return self._patches(inputs, corners), ops.tile(weights, [count])
+        corners += ops.arange(rows, dtype="int32")[:, None] * (height * width)
+        return self._patches(inputs, corners), ops.repeat(weights, count)
 
     def unpooled(self, inputs: Tensor) -> Tensor:
         """Return the codes of every patch, `(rows, height, width, units)`."""
@@ -72,7 +77,7 @@ class StageEncoder(SeededLayer):
     def call(self, inputs: Tensor) -> Tensor:
         if self.patch_size:
             codes = self.unpooled(inputs)
-            codes = ops.max_pool(codes, self.pool_size, data_format="channels_last")
+            codes = _pooled(ops.max_pool, codes, self.pool_size)
         else:
             codes = ops.cast(self.encoder(inputs, training=False), "float32")
         return ops.where(self.masked > 0, self.fill.value, codes)
@@ -122,11 +127,10 @@ class PatchDecoder(keras.layers.Layer):
     def calibrate(self, unpooled: Tensor) -> None:
         """Fit the slope and the intercept to a sample of codes before pooling."""
         peaks, means = (
-            _backend.to_numpy(
-                pool(unpooled, self.pool_size, data_format="channels_last")
-            ).reshape(-1, unpooled.shape[-1])
+            _backend.to_numpy(_pooled(pool, unpooled, self.pool_size))
             for pool in (ops.max_pool, ops.average_pool)
         )
+        peaks, means = (v.reshape(-1, v.shape[-1]) for v in (peaks, means))
         spread = peaks - peaks.mean(axis=0)
         slope = np.mean(spread * means, axis=0) / np.maximum(spread.var(axis=0), 1e-12)
         slope = np.clip(slope, 0, 1)

@@ -100,7 +100,8 @@ class Coder(Trainer):
         if not self.built:
             # Look before building, so that bad input leaves the coder unbuilt.
             rows.check_finite()
-            self.build((None, *rows.shape))
+            with _backend.scope(self):
+                self.build((None, *rows.shape))
         self._fed_shape(rows.shape)
         first_time = not self._is_adapted()
         self._set_scaling(rows)
@@ -217,6 +218,10 @@ class Coder(Trainer):
         errors: Tensor,
         codes: Tensor,
     ) -> None:
+        (loss,) = _backend.batch_mean([loss], weights)
+        weights, targets, errors, codes = map(
+            _backend.whole_batch, (weights, targets, errors, codes)
+        )
         self._track_loss(loss, weights)
         self._unexplained.add_errors(targets, errors, weights)
         margins = ops.cast(codes, "float32") - self._level()
@@ -282,6 +287,9 @@ class Coder(Trainer):
         """
         rows = self._read(x)
         rows.check_passes(1, steps, "steps")
+        if _backend.data_shards()[0] > 1 or not self._is_alone():
+            # Keras would refuse a last batch that does not divide among the devices.
+            return self._collect(self._autoencode, rows).reshape(-1, *rows.shape)
         rows.check_finite()
         batches = rows.feed(self._prepare(rows, training=False), batch_size or 1024)
         output = super().predict(batches, None, verbose, steps, callbacks)

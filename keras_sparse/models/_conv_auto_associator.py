@@ -215,27 +215,28 @@ class ConvAutoAssociator(Coder):
         convolution, pooling, relu = self._stages[-1]
         below = self._through(x, -1)
         maps = ops.stop_gradient(convolution(below))
-        position = self._tiling.position(*self.rule.locate(self._tiling.split(maps)))
-        values = self._values_at(below, position)
+        tiles, places, won, weakest = self.rule.locate(self._tiling.split(maps))
+        position = self._tiling.position(tiles, places)
+        values = self._values_at(below, position) * ops.cast(won, "float32")
         painted = self._painter.paint(values, position, ops.shape(x)[0])
         misses = ops.sum(ops.square(painted - self._scaler(x)), axis=(1, 2, 3))
         # The codes' own decoder only reads them: the encoder learns from the winners.
         codes = ops.cast(relu(pooling(maps)), "float32")
         loss = self._track_output(x, self.decoder(codes), codes, weights)
-        running = (ops.min(values, axis=1), ops.mean(codes, axis=0))
-        return loss + ops.mean(misses * weights), running
+        return loss + ops.mean(misses * weights), (
+            ops.relu(weakest),
+            ops.mean(codes, axis=0),
+        )
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        variables = self.trainable_variables
-        running, gradients = _backend.value_and_grad(
-            lambda: self._objective(x, weights), variables, self
-        )
+        variables = self._learned()
         rates = [READOUT_RATE if v is self._readout.kernel else 1.0 for v in variables]
-        self.optimizer.update(gradients, variables, rates)
-        for mean, value in zip(
-            (self._weakest, self._readout.rest), running, strict=True
-        ):
-            mean.assign_add(RUNNING_RATE * (value - mean))
+        weakest, mean = self._descend(
+            lambda: self._objective(x, weights), weights, variables, rates
+        )
+        (mean,) = _backend.batch_mean([mean], weights)
+        for running, value in [(self._weakest, weakest), (self._readout.rest, mean)]:
+            running.assign_add(RUNNING_RATE * (value - running))
 
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the first stage's filters, `(filters[0], side, side, channels)`.

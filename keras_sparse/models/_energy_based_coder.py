@@ -162,13 +162,11 @@ class EnergyBasedCoder(DenseCoder):
         self._track(weights, loss, self._output.targets(x), first.error, first.codes)
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        variables = self.trainable_variables
-        (first, best), gradients = _backend.value_and_grad(
-            lambda: self._objective(x, weights), variables, self
-        )
-        kernel = self._projection.kernel
+        variables, kernel = self._learned(), self._projection.kernel
         rates = [self.encoder_rate if v is kernel else 1.0 for v in variables]
-        self.optimizer.update(gradients, variables, rates)
+        first, best = self._descend(
+            lambda: self._objective(x, weights), weights, variables, rates
+        )
         if self.logistic.trainable:
             self.logistic.advance(self._mix(best.z))
         self._report(x, weights, first, best)

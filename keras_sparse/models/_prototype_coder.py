@@ -79,15 +79,17 @@ class PrototypeCoder(Coder):
         width = min(self.components, features)
         self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
         self._flatten = keras.layers.Flatten("channels_last", dtype="float32")
-        fixed = {"use_bias": False, "trainable": False, "dtype": "float32"}
+        start = keras.initializers.GlorotUniform(self._base_seed)
+        options = {"kernel_initializer": start, "dtype": "float32"}
+        fixed = {"use_bias": False, "trainable": False, **options}
         self._whiten = keras.layers.Dense(width, name="whiten", **fixed)
         self._colour = keras.layers.Dense(features, name="colour", **fixed)
         self._prototypes = keras.layers.Dense(
             self.units,
             "relu",
             kernel_constraint=keras.constraints.UnitNorm(),
-            dtype="float32",
             name="prototypes",
+            **options,
         )
         self._readout = Readout(width, dtype="float32", name="readout")
         self._output = OutputScaling(self.row_shape, "linear", name="output")
@@ -141,11 +143,10 @@ class PrototypeCoder(Coder):
         return [v for v in self.trainable_variables if v is not self._prototypes.bias]
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        bias, variables = self._prototypes.bias, self._learned()
-        responses, gradients = _backend.value_and_grad(
-            lambda: self._objective(x, weights), variables, self
+        responses = self._descend(
+            lambda: self._objective(x, weights), weights, self._learned()
         )
-        self.optimizer.update(gradients, variables)
+        responses, bias = _backend.whole_batch(responses), self._prototypes.bias
         # Each threshold follows its unit's quantile, as fast as the weights learn.
         firing = ops.mean(ops.cast(responses + bias > 0, "float32"), axis=0)
         step = self.optimizer.step_size() * ops.std(responses) * THRESHOLD_STEP

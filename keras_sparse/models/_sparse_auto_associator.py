@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _backend, _data, _validation, rules
+from keras_sparse import _data, _validation, rules
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers import MaskingNoise
 from keras_sparse.layers._readout import Readout
@@ -203,15 +203,15 @@ class SparseAutoAssociator(DenseCoder):
     def _updated_twice(self) -> list[keras.Variable]:
         return self.encoder.trainable_variables if self._has_second_update else []
 
-    def _step_to_sparse(self, x: Tensor, weights: Tensor, optimizer: Any) -> Tensor:
+    def _step_to_sparse(self, x: Tensor, weights: Tensor) -> Tensor:
         """Make the second update, and return the codes that it started from."""
-        variables = self._updated_twice()
-        codes, gradients = _backend.value_and_grad(
-            lambda: self._distance_to_sparse(x, weights), variables, self
+        return self._descend(
+            lambda: self._distance_to_sparse(x, weights),
+            weights,
+            self._updated_twice(),
+            self.sparsity_rate * self._sparsify.dial.factor,
+            second=True,
         )
-        rate = self.sparsity_rate * self._sparsify.dial.factor
-        optimizer.update(gradients, variables, rate, second=True)
-        return codes
 
     def scale_sparsity(self, factor: float) -> None:
         """Multiply `sparsity_rate` by `factor` from now on, without compiling."""
@@ -220,13 +220,13 @@ class SparseAutoAssociator(DenseCoder):
             self._sparsify.dial.factor.assign(factor)
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        variables = self.trainable_variables
-        (loss, targets, errors, codes), gradients = _backend.value_and_grad(
-            lambda: self._reconstruct(x, weights, training=True), variables, self
+        loss, targets, errors, codes = self._descend(
+            lambda: self._reconstruct(x, weights, training=True),
+            weights,
+            self._learned(),
         )
-        self.optimizer.update(gradients, variables)
         if self._updated_twice():
-            codes = self._step_to_sparse(x, weights, self.optimizer)
+            codes = self._step_to_sparse(x, weights)
         self._track(weights, loss, targets, errors, codes)
 
     def _test_batch(self, x: Tensor, weights: Tensor) -> None:

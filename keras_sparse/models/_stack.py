@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _data, _validation
+from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
 from keras_sparse.layers._stages import PatchDecoder, StageEncoder
@@ -209,14 +209,12 @@ class Stack(GreedyTraining):
             codes = self.encoder(x)
             return self._track_output(x, self.decoder(codes), codes, weights), codes
 
-        variables = self._learned()
-        gradients = _backend.value_and_grad(objective, variables, self)[1]
-        self.optimizer.update(gradients, variables, 0.1)
+        self._descend(objective, weights, self._learned(), 0.1)
         # Reconstruction alone would undo the sparsity.
         for index, coder in enumerate(self.coders):
             if coder._updated_twice():
                 rows = self._stage_rows(index, x, weights, training=True)
-                coder._step_to_sparse(*rows, coder.optimizer)
+                coder._step_to_sparse(*rows)
 
     def _level(self) -> Any:
         return self.coders[-1]._level()

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -121,16 +121,17 @@ class Trainer(keras.Model):
             if value is not None:
                 rule = "left out: a coder has its own loss and metrics"
                 raise _validation.refuse(name, rule, value)
-        optimizer = keras.optimizers.get(optimizer)
-        given = optimizer is not None and not isinstance(optimizer, CoderOptimizer)
-        if optimizer is None:
-            optimizer = CoderOptimizer(self._default_optimizer(), decay=True)
-        elif given:
-            optimizer = CoderOptimizer(optimizer, decay=False)
-        self._adopt(optimizer, given)
+        with _backend.scope(self):
+            optimizer = keras.optimizers.get(optimizer)
+            given = optimizer is not None and not isinstance(optimizer, CoderOptimizer)
+            if optimizer is None:
+                optimizer = CoderOptimizer(self._default_optimizer(), decay=True)
+            elif given:
+                optimizer = CoderOptimizer(optimizer, decay=False)
+            self._adopt(optimizer, given)
         self._options = (run_eagerly, steps_per_execution, jit_compile)
         if jit_compile == "auto" and _backend.BACKEND == "tensorflow":
-            jit_compile = self._prefers_xla and not run_eagerly
+            jit_compile = self._prefers_xla and not run_eagerly and self._is_alone()
         super().compile(
             optimizer,
             run_eagerly=run_eagerly,
@@ -139,7 +140,12 @@ class Trainer(keras.Model):
             auto_scale_loss=False,
         )
         if self.built:
-            self._build_optimizer()
+            with _backend.scope(self):
+                self._build_optimizer()
+
+    def _is_alone(self) -> bool:
+        # Under a strategy, TensorFlow has neither XLA nor several steps per call.
+        return _backend.replicas(self) == 1
 
     def _adopt(self, optimizer: CoderOptimizer, given: bool) -> None:
         """Take note of a new optimizer, which is the default unless `given`."""
@@ -217,20 +223,21 @@ class Trainer(keras.Model):
         shape = self._prepare(rows, training=True)
         if held_out:
             size = validation_batch_size or BATCH_SIZE
-            validation_data = held_out.feed(self._prepare(held_out, False), size)
+            validation_data = self._feed(held_out, self._prepare(held_out, False), size)
 
         if not self.compiled:
             self.compile()
-        self._build_optimizer()
+        with _backend.scope(self):
+            self._build_optimizer()
         callbacks = keras.tree.flatten(callbacks or [])
         exact = rows.steps(batch_size) and not (steps_per_epoch or validation_steps)
-        grouped = exact and not any(map(_sees_batches, callbacks))
+        grouped = exact and self._is_alone() and not any(map(_sees_batches, callbacks))
         self._group_steps(bool(grouped))
         try:
             callbacks, epochs = self._begin_fit(rows, callbacks, epochs)
             with _plain_input_errors():
                 return super().fit(
-                    rows.feed(shape, batch_size, self._base_seed if shuffle else None),
+                    self._feed(rows, shape, batch_size, shuffle),
                     epochs=epochs,
                     verbose=verbose,
                     callbacks=callbacks,
@@ -244,6 +251,12 @@ class Trainer(keras.Model):
         finally:
             self._end_fit()
             self._group_steps(False)
+
+    def _feed(
+        self, rows: _data.Rows, shape: Shape, batch_size: int, shuffle: bool = False
+    ) -> Any:
+        batches = rows.feed(shape, batch_size, self._base_seed if shuffle else None)
+        return _backend.evenly(batches, shape, _backend.replicas(self))
 
     def _begin_fit(
         self, rows: _data.Rows, callbacks: list, epochs: int
@@ -288,7 +301,7 @@ class Trainer(keras.Model):
             rows = _data.read(x, sample_weight)
             rows.check_passes(1, steps, "steps")
             rows.check_finite()
-            x = rows.feed(self._prepare(rows, training=False), batch_size or BATCH_SIZE)
+            x = self._feed(rows, self._prepare(rows, False), batch_size or BATCH_SIZE)
         if not self.compiled:
             self.compile()
         options = {"steps": steps, "callbacks": callbacks, "return_dict": return_dict}
@@ -303,7 +316,7 @@ class Trainer(keras.Model):
 
     def _step(self, run_batch: Any) -> Any:
         def step(data: Any) -> Logs:
-            x, weights = _data.unpack(data)
+            x, weights = _data.unpack(_backend.unpadded(data))
             x = ops.cast(x, "float32")
             if weights is None:
                 weights = ops.ones((ops.shape(x)[0],), "float32")
@@ -311,6 +324,20 @@ class Trainer(keras.Model):
             return self.get_metrics_result()
 
         return step
+
+    def _descend(
+        self,
+        objective: Callable[[], tuple[Tensor, Any]],
+        weights: Tensor,
+        variables: list[keras.Variable],
+        rates: Any = 1.0,
+        second: bool = False,
+    ) -> Any:
+        """Step down `objective() -> (mean over rows, extras)`; return the extras."""
+        extras, gradients = _backend.value_and_grad(objective, variables, self)
+        gradients = _backend.batch_mean(gradients, weights, summed=False)
+        self.optimizer.update(gradients, variables, rates, second)
+        return extras
 
     def _track_loss(self, loss: Tensor, weights: Tensor) -> None:
         # Weighted by rows, so that a short last batch counts for no more than it is.

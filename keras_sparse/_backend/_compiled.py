@@ -1,0 +1,51 @@
+"""Compiles functions of tensors."""
+
+import functools
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, to_numpy
+
+
+def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Compile a pure function of tensors with XLA, even in a model that is not."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        return tf.function(function, jit_compile=True, autograph=False)
+    if BACKEND == "jax":
+        import jax
+
+        return jax.jit(function)
+    return function
+
+
+class Compiled:
+    """A function of one batch and a model's variables, without `predict`'s overhead."""
+
+    def __init__(
+        self, function: Callable[[Tensor], Tensor], model: keras.Layer, shape: Shape
+    ) -> None:
+        self._variables = model.variables
+        self._function: Callable[..., Tensor] = function
+        if BACKEND == "tensorflow":
+            import tensorflow as tf
+
+            graph = tf.function(function, autograph=False)
+            self._function = graph.get_concrete_function(tf.TensorSpec((None, *shape)))
+        elif BACKEND == "jax":
+            self._function = fused(functools.partial(self._stateless, function))
+
+    def _stateless(self, function: Callable, values: list[Tensor], x: Tensor) -> Tensor:
+        with keras.StatelessScope(list(zip(self._variables, values, strict=True))):
+            return function(x)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if BACKEND == "jax":
+            return np.asarray(self._function([v.value for v in self._variables], x))
+        result = self._function(ops.convert_to_tensor(x))
+        # TensorFlow's own conversion copies; the array protocol shares the buffer.
+        return np.asarray(result) if BACKEND == "tensorflow" else to_numpy(result)

@@ -1,0 +1,74 @@
+"""Trains a few models on some devices, in a process of its own, and saves the results.
+
+Arguments: the output file, the number of devices, and for several processes their
+number, this one's index and the coordinator's port.
+"""
+
+import os
+import sys
+
+output, devices, *cluster = sys.argv[1:]
+if os.environ.get("KERAS_BACKEND") == "jax":
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", int(devices))
+    if cluster:
+        jax.distributed.initialize(
+            f"127.0.0.1:{cluster[2]}",
+            int(cluster[0]),
+            int(cluster[1]),
+            coordinator_bind_address=f"127.0.0.1:{cluster[2]}",
+        )
+else:
+    import tensorflow as tf
+
+    parts = [tf.config.LogicalDeviceConfiguration()] * int(devices)
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], parts
+    )
+
+import contextlib
+
+import keras
+import numpy as np
+from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, images
+
+import keras_sparse as ks
+
+
+def results(scope):
+    """Return every weight and log after fits whose last batch is a single row."""
+    found, x = {}, images(33, (8, 8, 1))
+    penalty = ks.regularizers.Selectivity(0.3, weight=0.1)
+    options = {"activation": "sigmoid", "activity_regularizer": penalty, "seed": 0}
+    models = {
+        "dense": lambda: Stack(
+            [EBC(6), SAA(5, "stochastic", 0.2, **options)], patch_size=[3, None], seed=0
+        ),
+        "convolutional": lambda: Stack(
+            [CONV((2, 3), kernel_size=3), PROTOTYPES(4)], seed=0
+        ),
+    }
+    for name, make in models.items():
+        with scope():
+            model = make()
+            # XLA would draw other noise on one TensorFlow device than on two.
+            model.compile(jit_compile=keras.backend.backend() == "jax")
+        logs = model.fit(x, batch_size=16, verbose=0, validation_data=x[:7]).history
+        found |= {f"{name} {key}": values for key, values in logs.items()}
+        found |= {f"{name} {i}": w for i, w in enumerate(model.get_weights())}
+        found[f"{name} codes"] = model.encode(x)
+        found[f"{name} output"] = model.predict(x, verbose=0)
+    return found
+
+
+if __name__ == "__main__":
+    found = {}
+    if not cluster:
+        found = {f"one {k}": v for k, v in results(contextlib.nullcontext).items()}
+    if keras.backend.backend() == "jax":
+        keras.distribution.set_distribution(keras.distribution.DataParallel())
+        scope = contextlib.nullcontext
+    else:
+        scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
+    np.savez(output, **found, **{f"two {k}": v for k, v in results(scope).items()})

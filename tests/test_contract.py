@@ -1,0 +1,165 @@
+"""What every public layer, rule, metric, callback and model must do, on any backend."""
+
+import inspect
+import json
+
+import keras
+import numpy as np
+import pytest
+from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, array, images, run_python
+
+import keras_sparse as ks
+
+# In batches of 8, the last one is a single row.
+X, Y = images(17, (8, 8, 1)), np.arange(17) % 2
+CODERS = {
+    "SparseAutoAssociator": lambda: SAA(5, corruption=0.1, seed=0),
+    "EnergyBasedCoder": lambda: EBC(5, seed=0),
+    "ConvAutoAssociator": lambda: CONV((2, 3), kernel_size=3, seed=0),
+    "PrototypeCoder": lambda: PROTOTYPES(5, components=4, seed=0),
+    "Stack": lambda: Stack([SAA(3), SAA(4, None)], patch_size=[3, None], seed=0),
+}
+PARTS = {
+    "MaskingNoise": lambda: ks.layers.MaskingNoise(0.2, value=0.5, seed=1),
+    "RandomElasticDistortion": lambda: ks.layers.RandomElasticDistortion(2, 1, seed=1),
+    "SparseTargetEncoder": lambda: ks.layers.SparseTargetEncoder(3, seed=1),
+    "SparsifyingLogistic": lambda: ks.layers.SparsifyingLogistic(0.3, 2.0, 50.0),
+    "Threshold": lambda: ks.rules.Threshold(0.1),
+    "TopK": lambda: ks.rules.TopK(2),
+    "Stochastic": ks.rules.Stochastic,
+    "Winners": lambda: ks.rules.Winners(0.5),
+    "ActiveFraction": lambda: ks.metrics.ActiveFraction(0.5),
+    "DeadUnits": lambda: ks.metrics.DeadUnits(0.5),
+    "UnexplainedVariance": ks.metrics.UnexplainedVariance,
+    "Selectivity": lambda: ks.regularizers.Selectivity(0.2, weight=0.1),
+}
+CALLBACKS = {
+    "FreezeLayers": lambda path: ks.callbacks.FreezeLayers("projection", 1),
+    "FilterSnapshots": lambda path: ks.callbacks.FilterSnapshots(path),
+    "ReviveDeadUnits": lambda path: ks.callbacks.ReviveDeadUnits(),
+    "SparsitySchedule": lambda path: ks.callbacks.SparsitySchedule([0.5, 1]),
+}
+# Bases, which their subclasses stand for, and what `network` is built around.
+COVERED_OTHERWISE = {"Coder", "DenseCoder", "Rule", "get", "LeNet"}
+# Options of `compile`, and the dtype policy.
+MODES = {
+    "graph": ({"jit_compile": False}, "float32"),
+    "jit": ({"jit_compile": True}, "float32"),
+    "eager": ({"run_eagerly": True, "jit_compile": False}, "float32"),
+    "bfloat16": ({}, "mixed_bfloat16"),
+}
+if keras.backend.backend() == "torch":
+    # `torch.compile` takes minutes, and needs a C++ compiler.
+    del MODES["jit"]
+
+
+def parts_of(kind):
+    return [part for make in PARTS.values() if isinstance(part := make(), kind)]
+
+
+def network():
+    """Return a stock model that holds LeNet and every layer, rule and penalty."""
+    x = inputs = keras.Input(X.shape[1:])
+    for layer in parts_of(keras.Layer):
+        x = layer(x)
+    for rule in parts_of(ks.rules.Rule):
+        x = ks.layers.SparseTargetEncoder(3, rule, seed=2)(x)
+    (penalty,) = parts_of(keras.Regularizer)
+    x = keras.layers.Dense(2, "sigmoid", activity_regularizer=penalty)(x)
+    lenet = ks.models.LeNet((8, 8, 2), 2, [2], hidden_units=8, kernel_size=3)
+    return keras.Model(inputs, lenet(x))
+
+
+def trained(name, mode, folder):
+    """Return a model fitted in this mode, and its last logs."""
+    options, policy = MODES[mode]
+    keras.utils.set_random_seed(0)
+    keras.config.set_dtype_policy(policy)
+    try:
+        model = network() if name == "network" else CODERS[name]()
+    finally:
+        keras.config.set_dtype_policy("float32")
+    if name == "network":
+        model.compile("sgd", "mse", metrics=parts_of(keras.Metric), **options)
+    else:
+        model.compile(**options)
+    callbacks = []
+    if name == "SparseAutoAssociator":
+        callbacks = [make(folder) for make in CALLBACKS.values()]
+    logs = model.fit(
+        X, np.eye(2)[Y], 8, 1 + bool(callbacks), 0, callbacks, shuffle=False
+    )
+    return model, {key: values[-1] for key, values in logs.history.items()}
+
+
+def outputs(model, x):
+    return model.encode(x) if hasattr(model, "encode") else array(model(x))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("snapshots")
+    return {name: trained(name, "graph", folder) for name in [*CODERS, "network"]}
+
+
+def test_nothing_public_is_missing_from_this_file():
+    modules = (
+        ks.layers,
+        ks.rules,
+        ks.metrics,
+        ks.regularizers,
+        ks.callbacks,
+        ks.models,
+    )
+    exported = {name for module in modules for name in module.__all__}
+    assert exported == {*CODERS, *PARTS, *CALLBACKS, *COVERED_OTHERWISE}
+
+
+@pytest.mark.parametrize("name", CODERS | PARTS)
+def test_the_config_is_whole_and_survives_json(name):
+    made = (CODERS | PARTS)[name]()
+    text = json.dumps(keras.saving.serialize_keras_object(made))
+    copy = keras.saving.deserialize_keras_object(json.loads(text))
+    assert type(copy).__name__ == name
+    assert copy.get_config() == made.get_config()
+    arguments = set(inspect.signature(type(made)).parameters) - {"args", "kwargs"}
+    # These two are stored only when they are in use, and then with the stages.
+    unstored = {"encoder_network"} | ({"learning_rate"} if name == "Stack" else set())
+    assert arguments - unstored <= set(made.get_config())
+
+
+@pytest.mark.parametrize("mode", list(MODES)[1:])
+@pytest.mark.parametrize("name", [*CODERS, "network"])
+def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
+    (expected, usual), (model, logs) = models[name], trained(name, mode, tmp_path)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert len(logs) == len(usual)
+    # XLA draws other noise, and bfloat16 can change which unit wins.
+    exact = mode == "eager" or (mode == "jit" and name not in ("Stack", "network"))
+    exact &= not (mode == "jit" and name == "SparseAutoAssociator")
+    assert logs["loss"] == pytest.approx(usual["loss"], rel=1e-3 if exact else 0.25)
+    found = outputs(model, X)
+    if exact:
+        np.testing.assert_allclose(found, outputs(expected, X), atol=2e-3)
+    np.testing.assert_allclose(outputs(model, X[:1]), found[:1], atol=2e-2)
+
+
+def test_saved_files_give_the_same_outputs_in_a_new_process(models, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    for name, (model, _) in models.items():
+        model.save(tmp_path / f"{name}.keras")
+    code = """
+import pathlib, sys, keras, keras_sparse, numpy
+folder = pathlib.Path(sys.argv[1])
+x = numpy.load(folder / "x.npy")
+for path in folder.glob("*.keras"):
+    model = keras.models.load_model(path)
+    run = getattr(model, "encode", model.predict_on_batch)
+    numpy.save(path.with_suffix(".npy"), run(x))
+"""
+    # Each backend's files are opened by another, so every one writes for some other.
+    other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
+    run_python(code, tmp_path, KERAS_BACKEND=other)
+    for name, (model, _) in models.items():
+        loaded = np.load(tmp_path / f"{name}.npy")
+        np.testing.assert_allclose(loaded, outputs(model, X), atol=1e-4, err_msg=name)
