@@ -4,36 +4,44 @@ Arguments: the output file, the number of devices, and for several processes the
 number, this one's index and the coordinator's port.
 """
 
-import os
-import sys
-
-output, devices, *cluster = sys.argv[1:]
-if os.environ.get("KERAS_BACKEND") == "jax":
-    import jax
-
-    jax.config.update("jax_num_cpu_devices", int(devices))
-    if cluster:
-        jax.distributed.initialize(
-            f"127.0.0.1:{cluster[2]}",
-            int(cluster[0]),
-            int(cluster[1]),
-            coordinator_bind_address=f"127.0.0.1:{cluster[2]}",
-        )
-else:
-    import tensorflow as tf
-
-    parts = [tf.config.LogicalDeviceConfiguration()] * int(devices)
-    tf.config.set_logical_device_configuration(
-        tf.config.list_physical_devices("CPU")[0], parts
-    )
-
 import contextlib
+import sys
 
 import keras
 import numpy as np
 from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, images
 
 import keras_sparse as ks
+
+ON_JAX = keras.backend.backend() == "jax"
+
+
+def make_devices(count, cluster):
+    if ON_JAX:
+        import jax
+
+        jax.config.update("jax_num_cpu_devices", count)
+        if cluster:
+            address = f"127.0.0.1:{cluster[2]}"
+            jax.distributed.initialize(
+                address, *cluster[:2], coordinator_bind_address=address
+            )
+    else:
+        import tensorflow as tf
+
+        parts = [tf.config.LogicalDeviceConfiguration()] * count
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, parts)
+
+
+def spread():
+    """Return the scope in which to make models that use every device."""
+    if ON_JAX:
+        keras.distribution.set_distribution(keras.distribution.DataParallel())
+        return contextlib.nullcontext
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
 
 
 def results(scope):
@@ -53,7 +61,7 @@ def results(scope):
         with scope():
             model = make()
             # XLA would draw other noise on one TensorFlow device than on two.
-            model.compile(jit_compile=keras.backend.backend() == "jax")
+            model.compile(jit_compile=ON_JAX)
         logs = model.fit(x, batch_size=16, verbose=0, validation_data=x[:7]).history
         found |= {f"{name} {key}": values for key, values in logs.items()}
         found |= {f"{name} {i}": w for i, w in enumerate(model.get_weights())}
@@ -63,12 +71,10 @@ def results(scope):
 
 
 if __name__ == "__main__":
+    devices, *cluster = map(int, sys.argv[2:])
+    make_devices(devices, cluster)
     found = {}
     if not cluster:
         found = {f"one {k}": v for k, v in results(contextlib.nullcontext).items()}
-    if keras.backend.backend() == "jax":
-        keras.distribution.set_distribution(keras.distribution.DataParallel())
-        scope = contextlib.nullcontext
-    else:
-        scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
-    np.savez(output, **found, **{f"two {k}": v for k, v in results(scope).items()})
+    found |= {f"two {k}": v for k, v in results(spread()).items()}
+    np.savez(sys.argv[1], **found)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import pytest
 
 SCRIPT = Path(__file__).with_name("devices.py")
 

@@ -43,7 +43,9 @@ def ours(coder: ks.models.Coder, x: np.ndarray) -> Callable[[], float]:
     return rate(lambda rows: coder.fit(rows, batch_size=128, verbose=0), x)
 
 
-def keras_peer(model: keras.Model, x: np.ndarray, **options: Any) -> Callable[[], float]:
+def keras_peer(
+    model: keras.Model, x: np.ndarray, **options: Any
+) -> Callable[[], float]:
     model.compile("adam", "mse", **options)
     x = x[: len(x) // 128 * 128] - x.mean()
 
@@ -107,13 +109,19 @@ def encode(x: np.ndarray, units: int) -> Jobs:
     coder.fit(x[:12_800], verbose=0)
     columns = np.asfortranarray(x.T)
     options = {"lambda1": 1.0, "numThreads": -1, "verbose": False}
-    atoms = spams.trainDL(columns[:, :10_000], K=units, iter=30, posAlpha=True, **options)
+    atoms = spams.trainDL(
+        columns[:, :10_000], K=units, iter=30, posAlpha=True, **options
+    )
 
     def lasso(rows: np.ndarray) -> None:
         spams.lasso(columns[:, : len(rows)], D=atoms, pos=True, **options)
 
     descent = functools.partial(
-        sparse_encode, dictionary=atoms.T, algorithm="lasso_cd", alpha=1.0, positive=True
+        sparse_encode,
+        dictionary=atoms.T,
+        algorithm="lasso_cd",
+        alpha=1.0,
+        positive=True,
     )
     return {
         "ours": rate(coder.encode, x),
@@ -131,7 +139,10 @@ def one_row(x: np.ndarray) -> Jobs:
         return lambda rows: [method(row[None]) for row in rows]
 
     predict = functools.partial(coder.predict, verbose=0)
-    return {"ours": rate(each(coder.encode), x[:200]), "predict": rate(each(predict), x[:10])}
+    return {
+        "ours": rate(each(coder.encode), x[:200]),
+        "predict": rate(each(predict), x[:10]),
+    }
 
 
 def import_seconds() -> float:
@@ -140,7 +151,9 @@ def import_seconds() -> float:
         "import keras, time; start = time.perf_counter(); import keras_sparse; "
         "print(time.perf_counter() - start)"
     )
-    return float(subprocess.run([sys.executable, "-c", code], capture_output=True).stdout)
+    return float(
+        subprocess.run([sys.executable, "-c", code], capture_output=True).stdout
+    )
 
 
 def main() -> None:

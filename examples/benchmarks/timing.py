@@ -14,9 +14,18 @@ import numpy as np
 import keras_sparse as ks
 
 sys.path.append(str(Path(__file__).parents[1]))
-from papers.experiment import parser, print_table, spread
+from papers.experiment import Results, parser, print_table, spread
 
-__all__ = ["digits", "medians", "parser", "peak_flops", "print_table", "seconds", "spread"]
+__all__ = [
+    "Results",
+    "digits",
+    "medians",
+    "parser",
+    "peak_flops",
+    "print_table",
+    "seconds",
+    "spread",
+]
 
 
 def digits(args: argparse.Namespace) -> Any:
@@ -31,7 +40,9 @@ def seconds(job: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+def medians(
+    jobs: dict[str, Callable[[], float]], rounds: int
+) -> dict[str, list[float]]:
     """Warm each job up, then run all in turn; return each one's median and range."""
     results = [{name: job() for name, job in jobs.items()} for _ in range(rounds + 1)]
     runs = {name: [result[name] for result in results[1:]] for name in jobs}

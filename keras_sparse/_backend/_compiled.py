@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, to_numpy
+from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, as_tensor, to_numpy
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -46,6 +45,6 @@ class Compiled:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if BACKEND == "jax":
             return np.asarray(self._function([v.value for v in self._variables], x))
-        result = self._function(ops.convert_to_tensor(x))
+        result = self._function(as_tensor(x))
         # TensorFlow's own conversion copies; the array protocol shares the buffer.
         return np.asarray(result) if BACKEND == "tensorflow" else to_numpy(result)

@@ -1,5 +1,6 @@
 """Tensors and variables on any backend."""
 
+import math
 from typing import Any, TypeAlias
 
 import keras
@@ -11,6 +12,28 @@ Shape: TypeAlias = tuple[Any, ...]
 Logs: TypeAlias = dict[str, Tensor]
 
 BACKEND = keras.backend.backend()
+# TensorFlow reads memory that it does not own only from a multiple of this address.
+ALIGNMENT = 64
+
+
+def aligned_empty(shape: Shape) -> np.ndarray:
+    """Return a float32 array whose memory `as_tensor` can share."""
+    size = math.prod(shape)
+    memory = np.empty(size + ALIGNMENT // 4, "float32")
+    start = -memory.ctypes.data % ALIGNMENT // 4
+    return memory[start : start + size].reshape(shape)
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """Return a tensor for use right now: it may share the array's memory."""
+    if BACKEND != "tensorflow":
+        return ops.convert_to_tensor(array)
+    import tensorflow as tf
+
+    plain = array.flags.c_contiguous and array.flags.writeable
+    if plain and array.nbytes > 2**16 and not array.ctypes.data % ALIGNMENT:
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return tf.constant(array)
 
 
 def gather(table: Tensor, indices: Tensor) -> Tensor:

@@ -81,6 +81,47 @@ class ArrayRows(Rows):
     def steps(self, batch_size: int) -> int:
         return -(-self.count // batch_size)
 
+    def _order(self, seed: int | None) -> np.ndarray:
+        order = np.arange(self.count)
+        if seed is not None:
+            np.random.default_rng([seed, self.epoch]).shuffle(order)
+        return order
+
+    def _copy_rows(self, rows: np.ndarray, out: np.ndarray) -> None:
+        out = out.reshape(-1, *self.shape)[: len(rows)]
+        if (
+            isinstance(self.x, np.ndarray)
+            and self.x.dtype == out.dtype
+            and self.x.flags.c_contiguous
+        ):
+            # Any other mode goes through a buffer.
+            self.x.take(rows, axis=0, out=out, mode="clip")
+        else:
+            out[:] = self._take(rows)
+
+    def groups(
+        self, shape: Shape, batch_size: int, steps: int, seed: int | None
+    ) -> Iterator[list[tuple]]:
+        """Yield the batches of `feed`, `steps` at a time, epoch after epoch.
+
+        Each item lists `(x, weights, count)`: `count` full batches at the start of a
+        buffer that is used again, then any short last batch.
+        """
+        size = steps * batch_size
+        full = _backend.aligned_empty((steps, batch_size, *shape))
+        while True:
+            order = self._order(seed)
+            for start in range(0, self.count, size):
+                rows = order[start : start + size]
+                count, rest = divmod(len(rows), batch_size)
+                self._copy_rows(rows, full)
+                weights = np.ones((steps, batch_size), "float32")
+                if self.weights is not None:
+                    weights.flat[: len(rows)] = self.weights[rows]
+                last = (slice(count, count + 1), slice(rest))
+                parts = [(full, weights, count)] if count else []
+                yield parts + ([(full[last], weights[last], 1)] if rest else [])
+
     def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
         return self.feed_with(packed(None, self.weights)[1:], shape, batch_size, seed)
 
@@ -91,9 +132,7 @@ class ArrayRows(Rows):
         size = batch_size * max(1, self.block_rows // batch_size)
 
         def blocks() -> Iterator[tuple]:
-            order = np.arange(self.count)
-            if seed is not None:
-                np.random.default_rng([seed, self.epoch]).shuffle(order)
+            order = self._order(seed)
             for start in range(0, self.count, size):
                 rows = order[start : start + size]
                 x = self._take(rows).astype("float32", copy=False).reshape(-1, *shape)

@@ -27,10 +27,12 @@ def numeric(values: Any) -> np.ndarray:
     return values
 
 
-def finite(block: np.ndarray) -> np.ndarray:
-    """Return `block` as float32, refusing NaN and infinity."""
+def finite(block: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Return `block` as float32, in `out` if given, refusing NaN and infinity."""
     with np.errstate(over="ignore"):
-        result = block.astype("float32", copy=False)
+        result = block.astype("float32", copy=False) if out is None else out
+        if out is not None:
+            out[...] = block
     if block.dtype.kind not in "biu" and not np.isfinite(result).all():
         raise ValueError(NOT_FINITE)
     return result

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_sparse import _validation
+from keras_sparse import _backend, _validation
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite
 
@@ -71,7 +71,15 @@ class Rows:
         return np.concatenate(list(results))
 
     def blocks(self, shape: Shape) -> Iterator[np.ndarray]:
-        """Yield all rows as finite float32 of the given row shape."""
+        """Yield all rows as finite float32 of this row shape, in one reused buffer."""
         if self.endless:
             raise ValueError("The data set never ends: give a part, as with `.take`.")
-        return (finite(block).reshape(-1, *shape) for block in self.raw_blocks())
+        return self._buffered(shape)
+
+    def _buffered(self, shape: Shape) -> Iterator[np.ndarray]:
+        buffer = np.empty(0, "float32")
+        for block in self.raw_blocks():
+            if block.size > buffer.size:
+                buffer = _backend.aligned_empty((block.size,))
+            out = buffer[: block.size].reshape(block.shape)
+            yield finite(block, out).reshape(-1, *shape)

@@ -1,5 +1,6 @@
 """The linear decoders of the convolutional auto-associator."""
 
+import math
 from typing import Any
 
 import keras
@@ -69,11 +70,13 @@ class MapReadout(keras.layers.Layer):
         height, width = ((n - 1) * self.stride + side for n in self.rest.shape[:2])
         image, down, across = position
         corners = (image * height + down * self.stride) * width + across * self.stride
-        window = _windows.grid(side, side * depth, width * depth)
-        entries = ops.reshape(corners[..., None] * depth + window, (-1,))
+        # Runs of pixels that always stay together are added as one.
+        run = math.gcd(side, self.stride)
+        window = _windows.grid(side, side // run, width // run)
+        entries = ops.reshape(corners[..., None] // run + window, (-1,))
         strokes = values[..., None] * ops.reshape(self.kernel, (units, 1, -1))
-        total = count * height * width * depth
-        canvas = ops.segment_sum(ops.reshape(strokes, (-1,)), entries, total)
+        strokes = ops.reshape(strokes, (-1, run * depth))
+        canvas = ops.segment_sum(strokes, entries, count * height * width // run)
         return self._finished(ops.reshape(canvas, (-1, height, width, depth)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ BLOCK = 16
 
 
 def _log_add(a: Tensor, b: Tensor) -> Tensor:
-    return ops.maximum(a, b) + ops.log1p(ops.exp(-ops.abs(a - b)))
+    return ops.maximum(a, b) + ops.log(1 + ops.exp(-ops.abs(a - b)))
 
 
 @_backend.fused

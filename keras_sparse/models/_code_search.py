@@ -12,6 +12,8 @@ from keras_sparse._backend import Tensor
 
 # The number of rows over which the cost of a Gram matrix is assumed to be shared.
 USUAL_ROWS = 128
+# So few steps run faster written out than in a loop.
+UNROLLED_STEPS = 3
 
 
 class Point(NamedTuple):
@@ -99,7 +101,12 @@ class CodeSearch:
 
         first = self.at(self.start)
         sizes = ops.full_like(first.energy, 0.7)
-        return first, ops.fori_loop(0, steps, step, (first, sizes))[0]
+        state = (first, sizes)
+        if steps > UNROLLED_STEPS:
+            return first, ops.fori_loop(0, steps, step, state)[0]
+        for index in range(steps):
+            state = step(index, state)
+        return first, state[0]
 
     def gradient_descent(self, steps: int) -> tuple[Point, Point]:
         """Take the paper's steps: 0.1 times the gradient, times 0.8 every tenth."""

@@ -208,7 +208,7 @@ class ConvAutoAssociator(Coder):
         windows = windows_at(ops.cast(below, "float32"), corners, side)
         filters = ops.transpose(ops.reshape(convolution.kernel, (-1, self.units)))
         windows = ops.reshape(windows, (self.units, -1, filters.shape[1]))
-        products = ops.sum(windows * filters[:, None], axis=-1)
+        products = ops.matmul(windows, filters[..., None])[..., 0]
         return ops.relu(products + convolution.bias[:, None])
 
     def _objective(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Any]:

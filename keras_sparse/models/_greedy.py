@@ -153,7 +153,7 @@ class GreedyTraining(Coder):
         self._scale_upper_stages(1.0)
         self.optimizer = self.joint_optimizer
         self._joint_rate = float(to_numpy(self.optimizer.learning_rate))
-        self.train_function = self.test_function = None
+        self.test_function = None
 
 
 class _Turns(keras.callbacks.Callback):

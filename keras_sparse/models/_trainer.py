@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -57,6 +58,8 @@ class Trainer(keras.Model):
         self.training_stage: Any = None
         # Without a seed this draws from the stream of `keras.utils.set_random_seed`.
         self._base_seed = int(keras.initializers.RandomNormal(seed=self.seed).seed)
+        # The state of a fit that runs steps in groups, where Keras does not track it.
+        self._groups = SimpleNamespace(batches=None, steps=None, stock=None)
         self._loss_mean = keras.metrics.Mean(name="loss", dtype="float32")
 
     @property
@@ -129,6 +132,7 @@ class Trainer(keras.Model):
             elif given:
                 optimizer = CoderOptimizer(optimizer, decay=False)
             self._adopt(optimizer, given)
+        self._groups.steps = self._groups.stock = None
         self._options = (run_eagerly, steps_per_execution, jit_compile)
         if jit_compile == "auto" and _backend.BACKEND == "tensorflow":
             jit_compile = self._prefers_xla and not run_eagerly and self._is_alone()
@@ -230,14 +234,14 @@ class Trainer(keras.Model):
         with _backend.scope(self):
             self._build_optimizer()
         callbacks = keras.tree.flatten(callbacks or [])
-        exact = rows.steps(batch_size) and not (steps_per_epoch or validation_steps)
-        grouped = exact and self._is_alone() and not any(map(_sees_batches, callbacks))
-        self._group_steps(bool(grouped))
+        whole_epochs = not (steps_per_epoch or validation_steps)
+        unwatched = whole_epochs and not any(map(_sees_batches, callbacks))
         try:
+            batches = self._training_feed(rows, shape, batch_size, shuffle, unwatched)
             callbacks, epochs = self._begin_fit(rows, callbacks, epochs)
             with _plain_input_errors():
                 return super().fit(
-                    self._feed(rows, shape, batch_size, shuffle),
+                    batches,
                     epochs=epochs,
                     verbose=verbose,
                     callbacks=callbacks,
@@ -250,7 +254,8 @@ class Trainer(keras.Model):
                 )
         finally:
             self._end_fit()
-            self._group_steps(False)
+            self._groups.batches = None
+            self.steps_per_execution = self._options[1] or 1
 
     def _feed(
         self, rows: _data.Rows, shape: Shape, batch_size: int, shuffle: bool = False
@@ -276,9 +281,42 @@ class Trainer(keras.Model):
         """Return the number of times that a fit of `epochs` reads the data."""
         return epochs
 
-    def _group_steps(self, grouped: bool) -> None:
-        chosen = self._options[1]
-        self.steps_per_execution = chosen or (_backend.STEPS_PER_CALL if grouped else 1)
+    def _training_feed(
+        self, rows: Any, shape: Shape, batch_size: int, shuffle: bool, unwatched: bool
+    ) -> Any:
+        """Return the batches for Keras, and choose how many steps a call makes."""
+        steps = rows.steps(batch_size)
+        free = unwatched and steps and not self._options[1] and self._is_alone()
+        if not (free and _backend.STEPS_PER_CALL > 1) or self.run_eagerly:
+            return self._feed(rows, shape, batch_size, shuffle)
+        if not isinstance(rows, _data.ArrayRows):
+            self.steps_per_execution = _backend.STEPS_PER_CALL
+            return self._feed(rows, shape, batch_size, shuffle)
+        count = _backend.group_size(batch_size * math.prod(shape))
+        seed = self._base_seed if shuffle else None
+        self.steps_per_execution = count
+        self._groups.batches = rows.groups(shape, batch_size, count, seed)
+        self._groups.shape = shape
+        return _backend.empty_steps(steps)
+
+    def make_train_function(self, force: bool = False) -> None:
+        groups = self._groups
+        if force:
+            groups.steps = groups.stock = None
+        if groups.batches is None:
+            self.train_function = groups.stock
+            super().make_train_function()
+            groups.stock = self.train_function
+            return
+
+        def run(iterator: Any) -> Logs:
+            # Compiled on first use: a stack has no stage yet when Keras asks for this.
+            groups.steps = groups.steps or _backend.GroupedSteps(
+                self._train_batch, self, groups.shape
+            )
+            return groups.steps(groups.batches)
+
+        self.train_function = run
 
     def evaluate(
         self,
