@@ -24,7 +24,10 @@ def make_devices(count, cluster):
         if cluster:
             address = f"127.0.0.1:{cluster[2]}"
             jax.distributed.initialize(
-                address, *cluster[:2], coordinator_bind_address=address
+                address,
+                *cluster[:2],
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=address,
             )
     else:
         import tensorflow as tf

@@ -47,7 +47,8 @@ def test_saved_model(both, tmp_path):
     import tensorflow as tf
 
     both.export(tmp_path, verbose=False)
-    served = tf.saved_model.load(str(tmp_path)).serve(X)
+    loaded = tf.saved_model.load(str(tmp_path))
+    served = loaded.serve(X)
     np.testing.assert_allclose(served, array(both(X)), atol=1e-4)
 
 

@@ -1,9 +1,8 @@
 """How well both coders do with no settings at all, on held-out rows of many kinds."""
 
-import argparse
-
 import numpy as np
 import sklearn.datasets
+import timing
 
 import keras_sparse as ks
 
@@ -17,13 +16,12 @@ def split(x: np.ndarray) -> list[np.ndarray]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mnist", default="mnist", help="a TFDS name or an IDX folder")
+    parser = timing.parser(__doc__)
     parser.add_argument("--photographs", required=True, help="a folder")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
 
-    data, patches = ks.datasets.load(args.mnist), ks.datasets.sample_patches
+    data, patches = timing.digits(args), ks.datasets.sample_patches
     digits = [np.uint8(np.round(255 * x)) for x in (data.x_train, data.x_test)]
     grey = patches(
         args.photographs, 12, 60_000, remove_mean=True, color_mode="grayscale"
@@ -44,6 +42,8 @@ def main() -> None:
     ]:
         jobs += [(name, split(x), model, units, epochs) for model in (EBC, SAA)]
 
+    if args.quick:
+        jobs, args.runs = jobs[-1:], 1
     print("| Data | Coder | Epochs | Unexplained | In training | Active | Dead |")
     print("| --- " * 7 + "|")
     for name, (x, held_out), model, units, epochs in jobs:

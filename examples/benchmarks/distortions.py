@@ -4,11 +4,13 @@ import time
 
 import keras
 import numpy as np
+import timing
 
 import keras_sparse as ks
 
-data = ks.datasets.load("mnist_sample")
-x, y = data.x_train[:6400], data.y_train[:6400]
+quick = timing.parser(__doc__).parse_args().quick
+data, rows = ks.datasets.load("mnist_sample"), 256 if quick else 6400
+x, y = data.x_train[:rows], data.y_train[:rows]
 
 
 def seconds_per_row(model: keras.Model) -> float:
@@ -21,7 +23,7 @@ def seconds_per_row(model: keras.Model) -> float:
     return np.diff(times).mean() / 128
 
 
-for policy in ("float32", "mixed_bfloat16"):
+for policy in ("float32", "mixed_bfloat16")[: 1 if quick else 2]:
     keras.config.set_dtype_policy(policy)
     models = []
     for first in ([], [ks.layers.RandomElasticDistortion(34, 4)]):
@@ -30,7 +32,7 @@ for policy in ("float32", "mixed_bfloat16"):
         models[-1].compile("adamw", "sparse_categorical_crossentropy")
 
     # The two take turns, and the first round only warms them up.
-    seconds = np.zeros((8, 2))
+    seconds = np.zeros((2 if quick else 8, 2))
     for turn, which in np.ndindex(seconds.shape):
         seconds[turn, which] = seconds_per_row(models[which])
     plain, distorted = seconds[1:].T

@@ -137,8 +137,12 @@ class PatchDecoder(keras.layers.Layer):
         self.slope.assign(slope)
         self.intercept.assign(means.mean(axis=0) - slope * peaks.mean(axis=0))
 
+    def unpool(self, codes: Tensor) -> Tensor:
+        """Return the mean codes of the windows whose maxima are `codes`."""
+        return self.slope * ops.cast(codes, "float32") + self.intercept
+
     def call(self, inputs: Tensor) -> Tensor:
-        codes = inputs * self.slope + self.intercept
+        codes = self.unpool(inputs)
         patches = self.decoder(ops.reshape(codes, (-1, inputs.shape[-1])))
         patches = ops.reshape(patches, (-1, *inputs.shape[1:3], *patches.shape[1:]))
         for axis in (1, 2):

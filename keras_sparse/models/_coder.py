@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, Self
 
 import keras
@@ -12,15 +13,9 @@ from keras import ops
 from keras_sparse import _backend, _data, _validation, metrics
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
+from keras_sparse.models import _reductions
 from keras_sparse.models._encoder_weights import EncoderWeights
 from keras_sparse.models._trainer import Trainer
-
-
-class _Cache:
-    """Holds compiled functions where Keras does not track or save them."""
-
-    def __init__(self) -> None:
-        self.functions: dict[Any, _backend.Compiled] = {}
 
 
 class Coder(Trainer):
@@ -66,7 +61,8 @@ class Coder(Trainer):
         self._active_fraction = metrics.ActiveFraction()
         self._dead_units = metrics.DeadUnits()
         self._dead_units.build(self.units)
-        self._cache = _Cache()
+        # Boxed, so that Keras does not track or save the compiled functions.
+        self._cache = SimpleNamespace(functions={})
 
     @property
     def layers(self) -> list[keras.Layer]:
@@ -250,14 +246,7 @@ class Coder(Trainer):
         """
         if not sparse:
             return self._collect(self._encode, x)
-        import scipy.sparse
-
-        def compress(codes: np.ndarray) -> Any:
-            where = np.nonzero(self.active(codes).reshape(len(codes), -1))
-            codes = codes.reshape(len(codes), -1)
-            return scipy.sparse.csr_matrix((codes[where], where), codes.shape)
-
-        return scipy.sparse.vstack(list(map(compress, self.encode_batches(x))), "csr")
+        return _reductions.active_entries(self.encode_batches(x), self.active)
 
     def decode(self, codes: Any) -> np.ndarray:
         """Return what dense `codes` stand for, in the input's own units and shape."""
@@ -312,19 +301,7 @@ class Coder(Trainer):
 
         The result is `(units, n)`, strongest first. Memory does not grow with `x`.
         """
-        n, seen = _validation.integer("n", n), 0
-        best = np.empty((self.units, 0), "float32")
-        indices = np.empty((self.units, 0), "int64")
-        for codes in self.encode_batches(x):
-            peaks = codes.reshape(len(codes), -1, self.units).max(axis=1).T
-            new = np.broadcast_to(seen + np.arange(len(codes)), peaks.shape)
-            best, indices = np.hstack([best, peaks]), np.hstack([indices, new])
-            kept = np.argpartition(-best, min(n, best.shape[1]) - 1)[:, :n]
-            best, indices = (np.take_along_axis(a, kept, 1) for a in (best, indices))
-            seen += len(codes)
-        if n > seen:
-            raise _validation.refuse("n", f"at most the {seen} rows of `x`", n)
-        return np.take_along_axis(indices, np.lexsort((indices, -best)), 1)
+        return _reductions.top_rows(self.encode_batches(x), _validation.integer("n", n))
 
     def export_stages(self) -> list[EncoderWeights]:
         """Return the encoder's layers of filters as plain arrays, lowest first."""

@@ -88,6 +88,7 @@ class EnergyBasedCoder(DenseCoder):
         self.solver = _validation.one_of("solver", solver, STEPS)
         steps = STEPS[solver][0] if search_steps is None else search_steps
         self.search_steps = _validation.integer("search_steps", steps)
+        self._chosen_steps = search_steps and self.search_steps
         self.encoder_rate = _validation.number("encoder_rate", encoder_rate, "(0, inf)")
         self.topography, self._neighbourhood = None, None
         if topography is not None:
@@ -253,7 +254,7 @@ class EnergyBasedCoder(DenseCoder):
             "l1": self.l1,
             "l2": self.l2,
             "solver": self.solver,
-            "search_steps": self.search_steps,
+            "search_steps": self._chosen_steps,
             "encoder_rate": self.encoder_rate,
             "topography": self.topography,
         }

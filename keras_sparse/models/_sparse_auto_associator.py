@@ -112,6 +112,7 @@ class SparseAutoAssociator(DenseCoder):
         self.output_activation = _validation.one_of(
             "output_activation", output_activation or outputs[0], outputs
         )
+        self._chosen_output = output_activation
         self._kernel_penalty = keras.regularizers.get(kernel_regularizer)
         self._code_penalty = keras.regularizers.get(activity_regularizer)
         self._rule_in_forward = rule is not None and sparsify == "forward"
@@ -263,7 +264,7 @@ class SparseAutoAssociator(DenseCoder):
             "sparsity_rate": self.sparsity_rate,
             "weight_decay": self.weight_decay,
             "reconstruction_loss": self.reconstruction_loss,
-            "output_activation": self.output_activation,
+            "output_activation": self._chosen_output,
             "kernel_regularizer": serialize(self._kernel_penalty),
             "activity_regularizer": serialize(self._code_penalty),
         }

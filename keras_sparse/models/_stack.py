@@ -261,6 +261,12 @@ class Stack(GreedyTraining):
             isinstance(c, DenseCoder) and c.encoder_network is None for c in above
         )
 
+    def _unit_state(self, index: int) -> list[keras.Variable]:
+        """Return the stack's own variables with one entry per unit of a stage."""
+        encoder, decoder = self._encoders[index], self._decoders[index]
+        unpooling = [decoder.slope, decoder.intercept] if self.patch_size[index] else []
+        return [encoder.masked, encoder.fill, *unpooling]
+
     def select_units(self, units: Sequence[Any], mean_codes: Sequence[Any]) -> Self:
         """Return a new, uncompiled stack with only some units of each stage.
 
@@ -270,33 +276,23 @@ class Stack(GreedyTraining):
             mean_codes: For each stage, all its units' mean codes. What the other
                 units add on average is folded into the biases.
         """
-        coders, states = [], []
+        coders = []
         for index, coder in enumerate(self.coders):
-            encoder, decoder = self._encoders[index], self._decoders[index]
-            state = [encoder.masked, encoder.fill]
-            state += (
-                [decoder.slope, decoder.intercept] if self.patch_size[index] else []
-            )
-            state = [to_numpy(variable) for variable in state]
             if index and self.can_shrink(index - 1):
                 coder = coder.select_inputs(units[index - 1], mean_codes[index - 1])
             if self.can_shrink(index):
                 means = mean_codes[index]
-                means = means * state[2] + state[3] if self.patch_size[index] else means
+                if self.patch_size[index]:
+                    means = to_numpy(self._decoders[index].unpool(means))
                 coder = coder.select_units(units[index], means)
-                state = [values[units[index]] for values in state]
             coders.append(coder._copy() if coder is self.coders[index] else coder)
-            states.append(state)
 
         small = type(self)(**{**self.get_config(), "coders": coders})
         small.build_from_config(self.get_build_config())
-        for encoder, decoder, state in zip(
-            small._encoders, small._decoders, states, strict=True
-        ):
-            variables = [encoder.masked, encoder.fill]
-            variables += [decoder.slope, decoder.intercept] if state[2:] else []
-            for variable, values in zip(variables, state, strict=True):
-                variable.assign(values)
+        for index in filter(self.can_shrink, range(len(coders))):
+            pairs = zip(small._unit_state(index), self._unit_state(index), strict=True)
+            for new, old in pairs:
+                new.assign(to_numpy(old)[units[index]])
         small._scaler.set_weights(self._scaler.get_weights())
         small._output.set_weights(self._output.get_weights())
         return small
