@@ -11,6 +11,7 @@ import keras_sparse as ks
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--output", type=Path, default=Path("output"))
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--quick", action="store_true", help="only check that it runs")
 args = parser.parse_args()
 args.output.mkdir(parents=True, exist_ok=True)
 keras.utils.set_random_seed(args.seed)
@@ -31,7 +32,7 @@ def error(net: keras.Model) -> float:
 
 print(f"Pretraining on {len(data.x_train):,} digits, without their labels")
 stack = new_stack()
-stack.fit(data.x_train, epochs=6)
+stack.fit(data.x_train[: 256 if args.quick else None], epochs=1 if args.quick else 6)
 ks.plots.filters(stack.coders[0], decoder=True).savefig(args.output / "strokes.png")
 
 print(f"\nTraining the same network twice, on {len(few)} labels")
@@ -43,7 +44,9 @@ nets = {
     "pretrained": ks.transfer.classifier(stack, 10),
 }
 for net in nets.values():
-    net.fit(data.x_train[few], data.y_train[few], 25, epochs=60, verbose=0)
+    net.fit(
+        data.x_train[few], data.y_train[few], 25, 1 if args.quick else 60, verbose=0
+    )
 nets["pretrained"].save(args.output / "classifier.keras")
 nets["saved and loaded"] = keras.models.load_model(args.output / "classifier.keras")
 

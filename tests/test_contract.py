@@ -6,7 +6,7 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, array, images, run_python
+from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, images, run_python
 
 import keras_sparse as ks
 
@@ -67,7 +67,9 @@ def network():
     (penalty,) = parts_of(keras.Regularizer)
     x = keras.layers.Dense(2, "sigmoid", activity_regularizer=penalty)(x)
     lenet = ks.models.LeNet((8, 8, 2), 2, [2], hidden_units=8, kernel_size=3)
-    return keras.Model(inputs, lenet(x))
+    return keras.Model(
+        inputs, lenet(x) + keras.layers.Dense(2)(keras.layers.Flatten()(x))
+    )
 
 
 def trained(name, mode, folder):
@@ -93,7 +95,7 @@ def trained(name, mode, folder):
 
 
 def outputs(model, x):
-    return model.encode(x) if hasattr(model, "encode") else array(model(x))
+    return model.encode(x) if hasattr(model, "encode") else model.predict_on_batch(x)
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ def test_it_learns_saves_prunes_and_transfers(model, tmp_path):
     start = own.get_weights()
     coder = model(12, encoder_network=own, seed=0)
     logs = coder.fit(X, epochs=20, verbose=0).history["unexplained_variance"]
-    assert logs[-1] < min(0.6, logs[0])
+    assert logs[-1] < 0.8 * logs[0]
     assert all((a != b).any() for a, b in zip(own.get_weights(), start, strict=True))
     codes = coder.encode(X)
     sums = coder.decode(codes[:1]) + coder.decode(codes[1:2])

@@ -4,6 +4,7 @@ import ast
 import doctest
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import keras
@@ -78,3 +79,22 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
     names = {"ks": ks, "np": np, "keras": keras}
     test = doctest.DocTestParser().get_doctest(text, names, path, None, None)
     assert doctest.DocTestRunner().run(test).failed == 0
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_docstrings_have_an_example_and_match_the_signature(path):
+    module, name = path.split(".")
+    public = getattr(getattr(ks, module), name)
+    text = inspect.getdoc(public)
+    assert ">>>" in text
+    if name in ("Coder", "DenseCoder", "SearchResult"):
+        return  # Users do not make these themselves.
+    parameters = inspect.signature(public).parameters.values()
+    named = [
+        p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]
+    if "See `CoderHyperModel` for the arguments" in " ".join(text.split()):
+        text = inspect.getdoc(ks.tuning.CoderHyperModel)
+    section = re.search(r"^Args:\n((?:(?: .*)?\n)+)", text, re.MULTILINE)
+    documented = re.findall(r"^    (\w+):", section[1], re.MULTILINE) if section else []
+    assert documented == named

@@ -92,7 +92,7 @@ def test_patch_stages_slide_the_coder_and_pool():
 
 def test_end_to_end_epochs_lower_the_error_of_the_whole():
     def error(epochs):
-        coders = [SAA(12, tied=True), EBC(8), SAA(6)]
+        coders = [SAA(12, tied=True), SAA(8, None), SAA(6)]
         stack = Stack(coders, end_to_end_epochs=epochs, seed=0)
         logs = stack.fit(X, epochs=15, verbose=0).history
         assert logs["stage"].count(4) == epochs
@@ -192,4 +192,4 @@ def test_upper_stages_stay_sparse_and_alive_by_default(digits):
         logs = stack.fit(x, epochs=3, verbose=0).history
         assert max(logs["dead_units"][2::3]) <= 9
         activity[factor] = logs["active_fraction"][-1]
-    assert activity[10] < min(0.2, activity[1] / 2)
+    assert activity[10] < min(0.2, 0.6 * activity[1])

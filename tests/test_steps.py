@@ -17,6 +17,12 @@ def fit_row_by_row(coder, **options):
     coder.fit(X, batch_size=1, shuffle=False, verbose=0)
 
 
+def settings(coder):
+    """Return the config, with the defaults that follow from other settings."""
+    derived = {"output_activation", "search_steps"} & set(vars(coder))
+    return coder.get_config() | {name: getattr(coder, name) for name in derived}
+
+
 def below(level, low):
     return lambda y: np.where(y < level, low, y)
 
@@ -60,7 +66,7 @@ def test_auto_associator_step(options, sparsify):
     for row in X:
         seen = array(noise(row[None], training=True))[0]
         expected = references.auto_associator_step(
-            expected, row, seen, RATE, coder.get_config(), sparsify
+            expected, row, seen, RATE, settings(coder), sparsify
         )
     assert_same_weights(matrices(coder), expected, atol=1e-5)
     assert np.abs(expected[0] - start[0]).max() > 1e-3
@@ -86,7 +92,7 @@ def test_energy_based_step(options):
     expected, zeta = matrices(adapted(coder, X)), 1.0
     fit_row_by_row(coder)
 
-    config = coder.get_config()
+    config = settings(coder)
     for row in X:
         expected, zeta = references.energy_based_step(expected, row, zeta, RATE, config)
     assert_same_weights(matrices(coder), expected, atol=2e-4)
@@ -110,7 +116,7 @@ def test_stochastic_rule_trains_towards_a_drawn_target():
 
     for row in X:
         expected = references.auto_associator_step(
-            expected, row, row, RATE, coder.get_config(), sparsify
+            expected, row, row, RATE, settings(coder), sparsify
         )
     assert_same_weights(matrices(coder), expected, atol=1e-5)
 
@@ -124,7 +130,7 @@ def test_both_updates_follow_a_schedule_once_per_batch():
     coder.fit(X, batch_size=1, shuffle=False, verbose=0)
     for row, rate in zip(X, rates, strict=True):
         expected = references.auto_associator_step(
-            expected, row, row, rate, coder.get_config(), below(0, -1)
+            expected, row, row, rate, settings(coder), below(0, -1)
         )
     assert_same_weights(matrices(coder), expected, atol=1e-5)
 

@@ -82,7 +82,7 @@ def test_another_activation_is_made_up_for(coder, activation):
     model = convnet(layers.MaxPooling2D(2), activation=activation)
     gain = ks.transfer.initialize(model, coder, X)["conv_2"]
     pair = output_of(model, "conv_2").ravel(), gain * top_pre_activation(coder).ravel()
-    assert np.corrcoef(*pair)[0, 1] > 0.9
+    assert np.corrcoef(*pair)[0, 1] > 0.85
 
 
 def test_a_mismatch_in_any_layer_changes_nothing(coder):

@@ -73,7 +73,7 @@ class MapReadout(keras.layers.Layer):
         # Runs of pixels that always stay together are added as one.
         run = math.gcd(side, self.stride)
         window = _windows.grid(side, side // run, width // run)
-        entries = ops.reshape(corners[..., None] // run + window, (-1,))
+        entries = ops.reshape(ops.add(corners[..., None] // run, window), (-1,))
         strokes = values[..., None] * ops.reshape(self.kernel, (units, 1, -1))
         strokes = ops.reshape(strokes, (-1, run * depth))
         canvas = ops.segment_sum(strokes, entries, count * height * width // run)

@@ -23,8 +23,10 @@ def blur_matrix(size: int, sigma: float) -> np.ndarray:
 def warp(images: Tensor, shifts: Tensor) -> Tensor:
     """Read `images` bilinearly at each pixel plus `shifts`, `(2, batch, h, w)`."""
     _, height, width, channels = images.shape
-    rows = ops.clip(shifts[0] + np.arange(height, dtype="f")[:, None], 0, height - 1)
-    columns = ops.clip(shifts[1] + np.arange(width, dtype="f"), 0, width - 1)
+    rows = ops.clip(
+        shifts[0] + ops.arange(height, dtype="float32")[:, None], 0, height - 1
+    )
+    columns = ops.clip(shifts[1] + ops.arange(width, dtype="float32"), 0, width - 1)
     top = ops.minimum(ops.floor(rows), height - 2)
     left = ops.minimum(ops.floor(columns), width - 2)
     down, across = (rows - top)[..., None], (columns - left)[..., None]

@@ -70,7 +70,9 @@ class StageEncoder(SeededLayer):
         height, width = inputs.shape[1:3]
         down, across = (side - self.patch_size + 1 for side in (height, width))
         images = ops.arange(ops.shape(inputs)[0], dtype="int32") * (height * width)
-        patches = self._patches(inputs, images[:, None] + grid(down, across, width))
+        patches = self._patches(
+            inputs, ops.add(images[:, None], grid(down, across, width))
+        )
         codes = ops.cast(self.encoder(patches, training=False), "float32")
         return ops.reshape(codes, (-1, down, across, codes.shape[-1]))
 

@@ -20,7 +20,7 @@ def grid(height: int, width: int, row_length: int, step: int = 1) -> np.ndarray:
 def windows_at(maps: Tensor, corners: Tensor, side: int) -> Tensor:
     """Return `(..., side * side, depth)` windows from the batch's flat `corners`."""
     width, depth = maps.shape[2:]
-    entries = corners[..., None] + grid(side, side, width)
+    entries = ops.add(corners[..., None], grid(side, side, width))
     return _backend.gather(ops.reshape(maps, (-1, depth)), entries)
 
 

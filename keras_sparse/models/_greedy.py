@@ -103,7 +103,7 @@ class GreedyTraining(Coder):
     def _build_optimizer(self) -> None:
         for coder in self.coders:
             coder._build_optimizer()
-        self.joint_optimizer.build(self._learned())
+        self.joint_optimizer.build(self._learned(), self._updated_twice())
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()

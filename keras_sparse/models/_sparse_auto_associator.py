@@ -204,15 +204,8 @@ class SparseAutoAssociator(DenseCoder):
     def _updated_twice(self) -> list[keras.Variable]:
         return self.encoder.trainable_variables if self._has_second_update else []
 
-    def _step_to_sparse(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Make the second update, and return the codes that it started from."""
-        return self._descend(
-            lambda: self._distance_to_sparse(x, weights),
-            weights,
-            self._updated_twice(),
-            self.sparsity_rate * self._sparsify.dial.factor,
-            second=True,
-        )
+    def _sparsity_step(self) -> Tensor:
+        return self.sparsity_rate * self._sparsify.dial.factor
 
     def scale_sparsity(self, factor: float) -> None:
         """Multiply `sparsity_rate` by `factor` from now on, without compiling."""
@@ -226,8 +219,14 @@ class SparseAutoAssociator(DenseCoder):
             weights,
             self._learned(),
         )
-        if self._updated_twice():
-            codes = self._step_to_sparse(x, weights)
+        if variables := self._updated_twice():
+            codes = self._descend(
+                lambda: self._distance_to_sparse(x, weights),
+                weights,
+                variables,
+                self._sparsity_step(),
+                second=True,
+            )
         self._track(weights, loss, targets, errors, codes)
 
     def _test_batch(self, x: Tensor, weights: Tensor) -> None:

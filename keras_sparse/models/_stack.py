@@ -17,6 +17,9 @@ from keras_sparse.models._dense_coder import TOTAL_VARIANCE, DenseCoder
 from keras_sparse.models._encoder_weights import EncoderWeights
 from keras_sparse.models._greedy import GreedyTraining
 
+# The share of the learning rate at which trained stages are tuned together.
+JOINT_RATE = 0.1
+
 
 @keras.saving.register_keras_serializable("keras_sparse")
 class Stack(GreedyTraining):
@@ -209,12 +212,33 @@ class Stack(GreedyTraining):
             codes = self.encoder(x)
             return self._track_output(x, self.decoder(codes), codes, weights), codes
 
-        self._descend(objective, weights, self._learned(), 0.1)
+        self._descend(objective, weights, self._learned(), JOINT_RATE)
+        if not (stages := self._stepping_to_sparse()):
+            return
+
+        def gaps() -> tuple[Tensor, tuple]:
+            total = sum(
+                coder._distance_to_sparse(*self._stage_rows(index, x, weights, True))[0]
+                for index, coder in stages.items()
+            )
+            return total, ()
+
         # Reconstruction alone would undo the sparsity.
-        for index, coder in enumerate(self.coders):
-            if coder._updated_twice():
-                rows = self._stage_rows(index, x, weights, training=True)
-                coder._step_to_sparse(*rows)
+        rates = [
+            JOINT_RATE * coder._sparsity_step()
+            for coder in stages.values()
+            for _ in coder._updated_twice()
+        ]
+        self._descend(gaps, weights, self._updated_twice(), rates, second=True)
+
+    def _stepping_to_sparse(self) -> dict[int, Any]:
+        stages = enumerate(self.coders if self.end_to_end_epochs else [])
+        return {index: coder for index, coder in stages if coder._updated_twice()}
+
+    def _updated_twice(self) -> list[keras.Variable]:
+        return [
+            v for c in self._stepping_to_sparse().values() for v in c._updated_twice()
+        ]
 
     def _level(self) -> Any:
         return self.coders[-1]._level()

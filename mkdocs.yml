@@ -1,0 +1,32 @@
+site_name: keras_sparse
+strict: true
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            merge_init_into_class: true
+nav:
+  - index.md
+  - choosing.md
+  - coders.md
+  - stacks.md
+  - transfer.md
+  - layers.md
+  - tuning.md
+  - data.md
+  - sklearn.md
+  - devices.md
+  - mathematics.md
+  - results.md
+  - speed.md
+  - troubleshooting.md
+  - architecture.md
+  - api.md
