@@ -87,7 +87,7 @@ def test_docstrings_have_an_example_and_match_the_signature(path):
     public = getattr(getattr(ks, module), name)
     text = inspect.getdoc(public)
     assert ">>>" in text
-    if name in ("Coder", "DenseCoder", "SearchResult"):
+    if name in ("Coder", "DenseCoder", "SearchResult", "Data", "Variant"):
         return  # Users do not make these themselves.
     parameters = inspect.signature(public).parameters.values()
     named = [

@@ -40,13 +40,18 @@ def stream(
     they can be larger than memory. IDX, `.amat` and `.npz` files are read whole.
 
     Args:
-        source: As in `load`, like `size` and the arguments after it. Use the same
-            `seed` and `test_fraction` for both splits, or they will overlap.
+        source: As in `load`.
         split: `"train"` or `"test"`.
         batch_size: The rows in each batch but the last.
         shuffle: Whether each epoch has a new order, which follows from `seed`.
             `None` shuffles the training split only. Unshuffled rows are in the
             order of `load`.
+        size: As in `load`.
+        color_mode: As in `load`.
+        test_fraction: As in `load`. Use the same for both splits, or they overlap.
+        seed: As in `load`. Use the same for both splits too.
+        data_dir: As in `load`.
+        download: As in `load`.
 
     Returns:
         A data set of `(images, labels)`, or of images alone without labels:

@@ -68,8 +68,14 @@ def filter_pairs(
 ) -> Figure:
     """Draw each unit's encoder filter, with its decoder filter to the right.
 
-    Flat filters make two heat maps of units by features. The arguments are those of
-    `filters`; encoder and decoder never share a scale.
+    Flat filters make two heat maps of units by features.
+
+    Args:
+        coder: A coder whose encoder and decoder filters have one shape, `(units, ...)`.
+        max_units: As in `filters`.
+        shape: As in `filters`.
+        shared_scale: As in `filters`, for each side on its own.
+        title: As in `filters`.
 
     Example:
 
@@ -81,6 +87,10 @@ def filter_pairs(
     if not isinstance(coder, Coder):
         raise _validation.refuse("coder", "a coder", coder)
     sides = {"Encoder": _weights(coder, False), "Decoder": _weights(coder, True)}
+    if sides["Encoder"].shape != sides["Decoder"].shape:
+        raise ValueError(
+            "A convolutional coder's filters have no pairs: use `filters`."
+        )
     title = _drawing.heading(title, "Encoder (left) and decoder (right) filters")
     return _draw(coder, sides, max_units, shape, shared_scale, title)
 
