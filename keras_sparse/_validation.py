@@ -3,14 +3,17 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Choice = TypeVar("Choice")
 
 
-def refuse(name: str, rule: str, value: object) -> ValueError:
+def refuse(name: str, rule: str, value: Any) -> ValueError:
     """Return the error for an argument that breaks a rule."""
-    return ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
+    shown = (
+        f"an array of shape {value.shape}" if getattr(value, "ndim", 0) else repr(value)
+    )
+    return ValueError(f"`{name}` must be {rule}. Received: {name}={shown}")
 
 
 def integer(name: str, value: object, minimum: int = 1) -> int:

@@ -18,7 +18,8 @@ def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCode
 
     The units that are kept give the same codes as before. What the others added on
     average goes into the decoder's bias, so reconstructions barely move. The new
-    coder's `kept_units` holds each unit's original index; `coder` is unchanged.
+    coder's `kept_units`, or each stage's, holds the units' original indices. `coder`
+    is unchanged.
 
     Args:
         coder: A fitted coder with dense units, or a stack, whose stages are all pruned.

@@ -177,7 +177,12 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         if self.coder is None:
             return _default_coder()
         if not isinstance(self.coder, models.Coder):
-            raise _validation.refuse("coder", "a coder or None", self.coder)
+            raise _validation.refuse(
+                "coder",
+                "a coder or None. For the default with other units, use "
+                "`set_params(coder__units=...)`",
+                self.coder,
+            )
         return self.coder
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -236,6 +241,8 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             callbacks=[_NoDecay()] if partial else [],
             sample_weight=sample_weight,
         )
+        if hasattr(self, "feature_names_in_"):
+            coder.feature_names = list(self.feature_names_in_)
         codes = coder.encode(rows.sample(256))
         silent = ~coder.active(codes)
         # Sparse output drops these codes, which are not 0 for every activation.

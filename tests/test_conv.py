@@ -81,6 +81,7 @@ def test_rescaled_grey_images_give_the_same_codes():
         coder.fit(given_x, verbose=0)
     codes = [coder.encode(v) for coder, v in zip(coders, inputs, strict=True)]
     np.testing.assert_allclose(*codes, atol=2e-3)
+    assert coders[0].encode(images(2, (20, 20))).shape == (2, 4, 4, 4)
     assert coders[1].predict(inputs[1], verbose=0).shape == (24, 12, 12)
     np.testing.assert_array_equal(coders[0].encode(x.reshape(24, -1)), codes[0])
 

@@ -124,3 +124,19 @@ def test_a_loss_cannot_be_compiled_in():
 def test_unscaled_input_must_suit_a_bounded_output():
     with pytest.raises(ValueError, match="bounded output"):
         SAA(4, reconstruction_loss="cross_entropy", scaling=None).fit(X)
+
+
+def test_a_shifted_range_or_one_column_in_another_unit_is_noticed():
+    x = np.random.default_rng(0).random((64, 6))
+    for scaling, other, cause in [
+        ("global", 2 * x - 1, "This input"),
+        ("feature", x * [1, 1, 1000, 1, 1, 1], "another scale"),
+    ]:
+        coder = SAA(4, scaling=scaling)
+        coder.adapt(x)
+        coder.check_scale(x[:1] + 0.1)
+        with pytest.raises(ValueError, match=cause):
+            coder.check_scale(other)
+    coder.adapt(x * [1000, 1, 1, 1, 1, 1])
+    with pytest.raises(ValueError, match="Feature 2"):
+        coder.check_scale(x * [1000, 1, 100, 1, 1, 1])

@@ -162,3 +162,16 @@ def test_mixed_precision_keeps_the_detail_of_offset_data(model):
     assert_same_weights(*map(matrices, coders), atol=0.05)
     outputs = [c.predict(1000 + X, verbose=0) for c in coders]
     np.testing.assert_allclose(*outputs, atol=0.1)
+
+
+def test_groups_of_any_size_train_and_validate_on_every_row():
+    x, coder = table(1100, 600), SAA(2, None, learning_rate=0.0, seed=0)
+    held_out = x * np.linspace(0.5, 2, len(x), dtype="float32")[:, None]
+    # Full batches of these sizes make groups of 3 and of 13.
+    for size in (1024, 256):
+        logs = coder.fit(x, None, size, verbose=0, validation_data=held_out).history
+        for name, rows in [("loss", x), ("val_loss", held_out)]:
+            assert logs[name] == pytest.approx(
+                coder.evaluate(rows, verbose=0)[:1], rel=1e-4
+            )
+    assert int(array(coder.optimizer.iterations)) == 2 + 5

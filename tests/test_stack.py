@@ -73,6 +73,11 @@ def test_any_other_stop_ends_the_stack_and_frozen_stages_are_passed_over():
     )
     assert stack.fit(X, callbacks=[stop], **IN_ORDER).history["stage"] == [2]
     np.testing.assert_array_equal(base.get_filters(), before)
+    base.trainable = True
+    assert stack.fit(X, callbacks=[stop], **IN_ORDER).history["stage"] == [1]
+    assert (base.get_filters() != before).any()
+    with pytest.raises(ValueError, match="another scale"):
+        Stack([base, SAA(4)]).fit(255 * X)
 
 
 def test_patch_stages_slide_the_coder_and_pool():
@@ -193,3 +198,9 @@ def test_upper_stages_stay_sparse_and_alive_by_default(digits):
         assert max(logs["dead_units"][2::3]) <= 9
         activity[factor] = logs["active_fraction"][-1]
     assert activity[10] < min(0.2, 0.6 * activity[1])
+
+
+def test_a_generator_feeds_every_stage():
+    stack = Stack([EBC(4), SAA(3)], patch_size=[3, None])
+    batches = iter(np.split(images(32, (8, 8, 1)), 4))
+    assert stack.fit(batches, steps_per_epoch=2, verbose=0).history["stage"] == [1, 2]

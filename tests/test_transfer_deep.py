@@ -54,6 +54,9 @@ NETS = {
     "normalised": lambda: ks.models.LeNet(
         X.shape[1:], 2, (4, 6), batch_normalization=True
     ),
+    "no scale": lambda: convnet(
+        layers.BatchNormalization(scale=False), layers.ReLU(), layers.MaxPooling2D(2)
+    ),
     "no bias": lambda: convnet(
         layers.BatchNormalization(),
         layers.ReLU(),

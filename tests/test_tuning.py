@@ -325,3 +325,22 @@ def test_a_stack_is_searched_stage_by_stage_and_resumes(tmp_path):
     np.testing.assert_array_equal(again.coder.encode(x), first.coder.encode(x))
     outputs = [result.model.predict(x, verbose=0) for result in (first, again)]
     np.testing.assert_array_equal(*outputs)
+
+
+def test_pretraining_never_sees_the_validation_rows():
+    seen = []
+
+    class Watching(tuning.CoderHyperModel):
+        def train(self, hp, coder, data, budget, **kwargs):
+            result = super().train(hp, coder, data, budget, **kwargs)
+            seen.append(coder.history.history["loss"][0])
+            seen.append(coder.evaluate(data.training.sample(999), verbose=0)[0])
+            return result
+
+    x = np.random.default_rng(0).random((64, 6), "float32") ** 4
+    options = {"max_active_fraction": 1.0, "max_trials": 1, "epochs": 1, "verbose": 0}
+    frozen = {"learning_rate": 0.0}
+    tuning.search(
+        SparseAutoAssociator(4), x, hypermodel=Watching, space=frozen, **options
+    )
+    assert seen[0] == pytest.approx(seen[1], rel=1e-5)

@@ -7,7 +7,7 @@ import keras
 
 from keras_sparse._backend._tensors import BACKEND, Logs, Tensor
 
-# Only TensorFlow can change this between fits without compiling the step again.
+# For streams. Only TensorFlow can switch between this and 1 without a new `compile`.
 STEPS_PER_CALL = 32 if BACKEND == "tensorflow" else 1
 
 

@@ -1,5 +1,6 @@
 """Reads rows from arrays and streams, checked and in bounded memory."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,7 +37,12 @@ def read(x: Any, sample_weight: Any = None, growth: float = 1) -> Rows:
     if isinstance(x, Rows):
         x.allow_for(growth)
         return x
-    is_array = hasattr(x, "shape") or isinstance(x, list | tuple | str | dict)
+    if isinstance(x, str | os.PathLike) or hasattr(x, "x_train"):
+        raise ValueError(
+            "The input must be rows or batches, such as `datasets.load(path).x_train` "
+            f"or `datasets.stream(path)`. Received a {type(x).__name__}."
+        )
+    is_array = hasattr(x, "shape") or isinstance(x, list | tuple | dict)
     if is_array or not isinstance(x, Iterable):
         return ArrayRows(x, sample_weight, growth)
     if sample_weight is not None:

@@ -10,9 +10,7 @@ import numpy as np
 from keras_sparse import _backend, _validation
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite, numeric, packed, row_shape
-from keras_sparse._data._rows import Rows
-
-BLOCK_VALUES = 2**20
+from keras_sparse._data._rows import BLOCK_VALUES, Rows
 
 
 class ArrayRows(Rows):
@@ -33,8 +31,12 @@ class ArrayRows(Rows):
             rule = f"{self.count} numbers, none negative"
             raise _validation.refuse("sample_weight", rule, self.weights)
 
+    def _positions(self, rows: Any) -> Any:
+        """Return where in `x` these rows are: elsewhere only in a subset."""
+        return rows
+
     def _take(self, rows: slice | np.ndarray) -> np.ndarray:
-        block = self.x[rows]
+        block = self.x[self._positions(rows)]
         return block if isinstance(block, np.ndarray) else block.toarray()
 
     def allow_for(self, growth: float) -> None:
@@ -75,8 +77,10 @@ class ArrayRows(Rows):
         for start in range(0, self.count, self.block_rows):
             yield self._take(slice(start, start + self.block_rows))
 
-    def sample(self, count: int) -> np.ndarray:
-        return finite(self._take(slice(None, None, -(-self.count // count))))
+    def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
+        step = -(-self.count // count)
+        for start in range(0, self.count, step * self.block_rows):
+            yield self._take(slice(start, start + step * self.block_rows, step))
 
     def steps(self, batch_size: int) -> int:
         return -(-self.count // batch_size)
@@ -95,7 +99,7 @@ class ArrayRows(Rows):
             and self.x.flags.c_contiguous
         ):
             # Any other mode goes through a buffer.
-            self.x.take(rows, axis=0, out=out, mode="clip")
+            self.x.take(self._positions(rows), axis=0, out=out, mode="clip")
         else:
             out[:] = self._take(rows)
 

@@ -1,14 +1,13 @@
 """Rows that are computed from other rows as they are read."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite
-from keras_sparse._data._rows import Rows
-
-ROWS_AT_ONCE = 128
+from keras_sparse._data._rows import BLOCK_VALUES, Rows
 
 
 def peaks_and_means(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -29,21 +28,25 @@ class MappedRows(Rows):
         source: The rows to read. None of them is used up.
         given: The row shape that `function` takes.
         function: From a block of such rows to a block of new ones.
+        growth: About how many times its size a row takes inside `function`.
     """
 
-    def __init__(self, source: Rows, given: Shape, function: Callable) -> None:
+    def __init__(
+        self, source: Rows, given: Shape, function: Callable, growth: float
+    ) -> None:
         self.source, self.given, self.function = source, given, function
-        self.shape = next(self._map([source.sample(1)[:1]])).shape[1:]
+        self.at_once = max(1, int(BLOCK_VALUES / max(growth, 1) / math.prod(given)))
+        self.per_row, *shape = next(self._map([source.sample(1)[:1]])).shape
+        self.shape = tuple(shape)
 
     def _map(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for block in blocks:
             rows = finite(block).reshape(-1, *self.given)
-            for start in range(0, len(rows), ROWS_AT_ONCE):
-                yield self.function(rows[start : start + ROWS_AT_ONCE])
+            for start in range(0, len(rows), self.at_once):
+                yield self.function(rows[start : start + self.at_once])
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
         return self._map(self.source.survey())
 
-    def sample(self, count: int) -> np.ndarray:
-        rows = np.concatenate(list(self._map([self.source.sample(count)])))
-        return rows[:: -(-len(rows) // count)]
+    def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
+        return self._map(self.source.sample_blocks(-(-count // self.per_row)))

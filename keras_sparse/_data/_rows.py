@@ -9,6 +9,8 @@ from keras_sparse import _backend, _validation
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite
 
+BLOCK_VALUES = 2**20
+
 
 class Rows:
     """Rows of input, whatever holds them.
@@ -34,9 +36,13 @@ class Rows:
         """Yield all rows if they are known to end, else a prefix; none is used up."""
         return self.raw_blocks()
 
-    def sample(self, count: int) -> np.ndarray:
-        """Return about `count` rows; none is used up."""
+    def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
+        """Yield about `count` rows in all; none is used up."""
         raise NotImplementedError
+
+    def sample(self, count: int) -> np.ndarray:
+        """Return the rows of `sample_blocks`, as finite float32."""
+        return finite(np.concatenate(list(self.sample_blocks(count))))
 
     def steps(self, batch_size: int) -> int | None:
         """Return the number of batches in a pass, if that is known."""

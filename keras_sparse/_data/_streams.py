@@ -1,5 +1,6 @@
 """Rows that arrive batch by batch."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -31,7 +32,10 @@ class StreamRows(Rows):
         self.length: int | None = None
         self.read_to_the_end = False
         self.one_shot = isinstance(batches, Iterator)
-        if _backend.is_tf_dataset(batches):
+        if self.one_shot:
+            self._head: list[Any] = []
+            self._rest, self._started, self.batches = batches, False, self._replay()
+        elif _backend.is_tf_dataset(batches):
             cardinality = int(batches.cardinality())
             self.endless = cardinality == -1
             self.length = cardinality if cardinality >= 0 else None
@@ -44,11 +48,21 @@ class StreamRows(Rows):
             self.length = len(batches)
         self.shape = row_shape(next(self._prefix(1), np.empty(0)).shape)
 
+    def _peek(self) -> Iterator[Any]:
+        """Yield a generator's first batches, and keep them for `_replay`."""
+        yield from self._head[:]
+        for batch in () if self._started else self._rest:
+            # A generator may fill one buffer again and again.
+            self._head.append(copy.deepcopy(batch))
+            yield self._head[-1]
+
+    def _replay(self) -> Iterator[Any]:
+        self._started = True
+        yield from self._head
+        yield from self._rest
+
     def _prefix(self, count: int) -> Iterator[np.ndarray]:
-        batches = iter(self.batches)
-        if self.one_shot:
-            self.batches, batches = itertools.tee(batches)
-        for batch in batches:
+        for batch in self._peek() if self.one_shot else self.batches:
             block = numeric(unpack(batch)[0])
             yield block
             count -= len(block)
@@ -61,8 +75,8 @@ class StreamRows(Rows):
     def survey(self) -> Iterator[np.ndarray]:
         return self.raw_blocks() if self.length else self._prefix(PREFIX_ROWS)
 
-    def sample(self, count: int) -> np.ndarray:
-        return finite(np.concatenate(list(self._prefix(count))))
+    def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
+        return self._prefix(count)
 
     def steps(self, batch_size: int) -> int | None:
         return self.length

@@ -49,6 +49,7 @@ class SparsitySchedule(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         stages = getattr(self.model, "coders", [self.model])
+        self._factor = 1.0
         self._targets = [_scalable(stage) for stage in stages]
         if not any(self._targets):
             raise ValueError(

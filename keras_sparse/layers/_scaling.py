@@ -23,6 +23,12 @@ def _peaks(rows: np.ndarray) -> np.ndarray:
     return peaks[peaks > 0]
 
 
+def _outside(rows: np.ndarray, low: Any, high: Any, ranges: float) -> np.ndarray:
+    """Tell which values lie this many times the range, if there is one, beyond it."""
+    margin = np.where(high > low, ranges * (high - low), np.inf)
+    return (rows < low - margin) | (rows > high + margin)
+
+
 class _Moments:
     """The mean, variance and range of each column, gathered block by block."""
 
@@ -113,15 +119,26 @@ class InputScaling(keras.layers.Layer):
     def mismatch(self, rows: np.ndarray) -> str | None:
         """Say how the scale of `rows` differs from the training data's, if it does."""
         least, most = to_numpy(self.usual_peaks)
+        low, high = to_numpy(self.low), to_numpy(self.high)
         peaks = np.sort(_peaks(rows))
         if not most or not len(peaks):
             return None
-        if least / SCALE_TOLERANCE <= peaks[len(peaks) // 2] <= most * SCALE_TOLERANCE:
+        typical, what = peaks[len(peaks) // 2], "This input"
+        fits = least / SCALE_TOLERANCE <= typical <= most * SCALE_TOLERANCE
+        # The same size, but shifted: [-1, 1] for [0, 1].
+        fits = fits and _outside(rows, low.min(), high.max(), 0.25).mean() < 0.25
+        if fits and self.mode == "feature" and rows[0].size == low.size:
+            rows, low, high = rows.reshape(len(rows), -1), low.ravel(), high.ravel()
+            shares = _outside(rows, low, high, SCALE_TOLERANCE).mean(axis=0)
+            fits, worst = shares.max() <= 0.5, shares.argmax()
+            rows, low, high = rows[:, worst], low[worst], high[worst]
+            what = f"Feature {worst} of this input"
+        if fits:
             return None
         return (
-            f"This input is on another scale, from {rows.min():.4g} to "
+            f"{what} is on another scale, from {rows.min():.4g} to "
             f"{rows.max():.4g}, than the data that the coder was trained on, from "
-            f"{to_numpy(self.low).min():.4g} to {to_numpy(self.high).max():.4g}. "
+            f"{low.min():.4g} to {high.max():.4g}. "
             "Rescale the input, or call `adapt` on it."
         )
 

@@ -172,14 +172,14 @@ class Coder(Trainer):
     def _map(self, function: Callable, x: Any, *settings: Any) -> Iterator[np.ndarray]:
         """Yield `function(block, *settings)`, compiled, for each block of `x`."""
         rows = self._read(x)
-        any_size = function == self._encode and self._encodes_as_is(rows.shape)
-        shape = rows.shape if any_size else self._fed_shape(rows.shape)
+        shape_for = self._encoded_shape if function == self._encode else self._fed_shape
+        shape = shape_for(rows.shape)
         self._check_like_training(rows)
         return map(self._compiled(function, shape, *settings), rows.blocks(shape))
 
-    def _encodes_as_is(self, shape: Shape) -> bool:
-        """Tell whether the encoder takes rows of `shape`, though fitted on another."""
-        return False
+    def _encoded_shape(self, shape: Shape) -> Shape:
+        """As `_fed_shape`, for `encode`, which some coders allow on other sizes."""
+        return self._fed_shape(shape)
 
     def _compiled(self, function: Callable, shape: Shape, *settings: Any) -> Callable:
         key = (function.__name__, shape, settings)
@@ -280,7 +280,9 @@ class Coder(Trainer):
             # Keras would refuse a last batch that does not divide among the devices.
             return self._collect(self._autoencode, rows).reshape(-1, *rows.shape)
         rows.check_finite()
-        batches = rows.feed(self._prepare(rows, training=False), batch_size or 1024)
+        values = max(self._growth(), 1) * math.prod(self.row_shape)
+        size = batch_size or int(np.clip(2**22 / values, 1, 1024))
+        batches = rows.feed(self._prepare(rows, training=False), size)
         output = super().predict(batches, None, verbose, steps, callbacks)
         return output.reshape(-1, *rows.shape)
 

@@ -188,8 +188,11 @@ class ConvAutoAssociator(Coder):
         # Convolutions are fastest on blocks several times the usual size.
         return widest / self.row_shape[-1] / 4
 
-    def _encodes_as_is(self, shape: Shape) -> bool:
-        return shape[2:] == self.row_shape[2:] and min(shape[:2]) >= self._smallest
+    def _encoded_shape(self, shape: Shape) -> Shape:
+        image = (*shape, 1) if len(shape) == 2 else shape
+        if image[2:] == self.row_shape[2:] and min(image[:2]) >= self._smallest:
+            return _data.image_shape(shape, self._smallest)
+        return self._fed_shape(shape)
 
     def _level(self) -> Any:
         return self._weakest

@@ -125,22 +125,25 @@ class GreedyTraining(Coder):
         if rate != self._joint_rate and not self.optimizer.is_scheduled():
             # A rate that was set on the stack's optimizer is meant for every stage.
             self.learning_rate = self._joint_rate = rate
-        self._scale_upper_stages(self.upper_sparsity)
-        turns = _Turns(rows, self._lengths(epochs))
-        ordered = [turns, Supervisor(rows), *callbacks, _Handover(turns, callbacks)]
-        return ordered, self._passes(epochs)
-
-    def _scale_upper_stages(self, factor: float) -> None:
         for coder in self.coders[1:]:
             if isinstance(coder, SparseAutoAssociator):
-                coder.scale_sparsity(factor)
+                coder.scale_sparsity(self.upper_sparsity)
+        turns = _Turns(rows, self._lengths(epochs))
+        # A backup is made last, once it is settled whether the stage goes on.
+        backups = [
+            c for c in callbacks if isinstance(c, keras.callbacks.BackupAndRestore)
+        ]
+        others = [c for c in callbacks if c not in backups]
+        ordered = [turns, Supervisor(rows), *others, _Handover(turns, others), *backups]
+        return ordered, self._passes(epochs)
 
     def _enter(self, index: int, epochs: range, rows: _data.Rows) -> None:
+        for below, coder in enumerate(self.coders[:index]):
+            if not (coder.trainable and coder._is_adapted()):
+                self._prepare_stage(below, rows)
+                self._after_epoch(below, rows)
         learner = self
         if index < len(self.coders):
-            for frozen in range(index):
-                if not self.coders[frozen].trainable:
-                    self._prepare_stage(frozen, rows)
             learner, rows = self.coders[index], self._prepare_stage(index, rows)
         self.training_stage = learner._as_stage(rows, index, epochs)
         self.optimizer = learner._compiled_with()
@@ -150,7 +153,8 @@ class GreedyTraining(Coder):
 
     def _end_fit(self) -> None:
         super()._end_fit()
-        self._scale_upper_stages(1.0)
+        for coder in self.coders:
+            coder._end_fit()
         self.optimizer = self.joint_optimizer
         self._joint_rate = float(to_numpy(self.optimizer.learning_rate))
         self.test_function = None

@@ -140,7 +140,10 @@ class PrototypeCoder(Coder):
         return misses - closeness, responses
 
     def _learned(self) -> list[keras.Variable]:
-        return [v for v in self.trainable_variables if v is not self._prototypes.bias]
+        # Named, since `trainable = True` would also thaw the principal axes.
+        return (
+            [self._prototypes.kernel, *self._readout.weights] if self.trainable else []
+        )
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         responses = self._descend(

@@ -208,10 +208,15 @@ class SparseAutoAssociator(DenseCoder):
         return self.sparsity_rate * self._sparsify.dial.factor
 
     def scale_sparsity(self, factor: float) -> None:
-        """Multiply `sparsity_rate` by `factor` from now on, without compiling."""
+        """Multiply `sparsity_rate` by `factor` until a fit ends, without compiling."""
         self._require_built()
         if self._has_second_update:
             self._sparsify.dial.factor.assign(factor)
+
+    def _end_fit(self) -> None:
+        super()._end_fit()
+        # Also after an interrupt, which a schedule's `on_train_end` would miss.
+        self.scale_sparsity(1.0)
 
     def _train_batch(self, x: Tensor, weights: Tensor) -> None:
         loss, targets, errors, codes = self._descend(

@@ -13,6 +13,7 @@ from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
 from keras_sparse.layers._stages import PatchDecoder, StageEncoder
 from keras_sparse.models._coder import Coder
+from keras_sparse.models._conv_auto_associator import ConvAutoAssociator
 from keras_sparse.models._dense_coder import TOTAL_VARIANCE, DenseCoder
 from keras_sparse.models._encoder_weights import EncoderWeights
 from keras_sparse.models._greedy import GreedyTraining
@@ -89,7 +90,7 @@ class Stack(GreedyTraining):
         )
         for index, coder in enumerate(coders):
             if self.patch_size[index] and not isinstance(coder, DenseCoder):
-                rule = f"None for stage {index + 1}, which is convolutional already"
+                rule = f"None for stage {index + 1}, which does not code patches"
                 raise _validation.refuse("patch_size", rule, patch_size)
         for index, coder in enumerate(coders):
             if learning_rate is not None:
@@ -102,7 +103,7 @@ class Stack(GreedyTraining):
 
     def build(self, input_shape: Shape) -> None:
         shapes = [tuple(input_shape[1:])]
-        if self.patch_size[0] or not isinstance(self.coders[0], DenseCoder):
+        if self.patch_size[0] or isinstance(self.coders[0], ConvAutoAssociator):
             shapes = [_data.image_shape(shapes[0], smallest=1)]
         encoders, decoders = [], []
         for index, coder in enumerate(self.coders):
@@ -111,10 +112,22 @@ class Stack(GreedyTraining):
                 self.pool_size[index],
                 shapes[-1],
             )
+            if (
+                index
+                and len(given) != 3
+                and (side or isinstance(coder, ConvAutoAssociator))
+            ):
+                raise ValueError(
+                    f"Stage {index + 1} needs feature maps, and the stage below it "
+                    f"gives flat codes of shape {given}. Put the dense stages last."
+                )
             if side:
                 given = (side, side, _data.image_shape(given, side + pool - 1)[-1])
             if not coder.built:
                 coder.build((None, *given))
+            if not coder.trainable:
+                # Keras passes this on only to the layers that exist when it is set.
+                coder.trainable = False
             if coder.row_shape != given:
                 raise ValueError(
                     f"Stage {index + 1} was built for rows of shape {coder.row_shape}, "
@@ -163,13 +176,16 @@ class Stack(GreedyTraining):
         if index == 0 and not self.patch_size[0]:
             return rows
         function = self._compiled(self._stage_input, self.row_shape, index)
-        return _data.MappedRows(rows, self.row_shape, function)
+        return _data.MappedRows(rows, self.row_shape, function, self._growth())
 
     def _set_scaling(self, rows: _data.Rows) -> None:
-        again = self._is_adapted()
+        first, own = self.coders[0], self._rows_of(0, rows)
+        trained_before = first._is_adapted() and not self._is_adapted()
+        if trained_before:
+            first._check_like_training(own, training=True)
         super()._set_scaling(rows)
-        if again or not self.coders[0]._is_adapted():
-            self.coders[0].adapt(self._rows_of(0, rows))
+        if not trained_before:
+            first.adapt(own)
 
     def _prepare_stage(self, index: int, rows: _data.Rows) -> _data.Rows:
         if self.prune and index and self.can_shrink(index - 1):
@@ -183,7 +199,7 @@ class Stack(GreedyTraining):
         encoder, coder = self._encoders[index], self.coders[index]
         encoder.masked.assign(np.zeros(coder.units))
         function = self._compiled(self._through, self.row_shape, index + 1)
-        codes = _data.MappedRows(rows, self.row_shape, function)
+        codes = _data.MappedRows(rows, self.row_shape, function, self._growth())
         peaks, means = _data.peaks_and_means(codes.raw_blocks())
         if (fires := coder.active(peaks)).any():
             encoder.masked.assign(~fires)
@@ -203,9 +219,10 @@ class Stack(GreedyTraining):
     def _learned(self) -> list[keras.Variable]:
         if not self.end_to_end_epochs:
             return []
-        # A tied kernel is in both.
+        own = {id(v) for coder in self.coders for v in coder._learned()}
+        # A tied kernel is in both, and a convolutional coder's atoms are in neither.
         both = self.encoder.trainable_variables + self.decoder.trainable_variables
-        return list({id(variable): variable for variable in both}.values())
+        return list({id(v): v for v in both if id(v) in own}.values())
 
     def _train_together(self, x: Tensor, weights: Tensor) -> None:
         def objective() -> tuple[Tensor, Tensor]:

@@ -118,7 +118,9 @@ class Stepper(keras.Model):
         """Take note of a new optimizer, which is the default unless `given`."""
 
     def _build_optimizer(self) -> None:
-        self.optimizer.build(self._learned(), self._updated_twice())
+        # A frozen coder's optimizer waits for variables, in case it is thawed.
+        if self.trainable:
+            self.optimizer.build(self._learned(), self._updated_twice())
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:

@@ -45,6 +45,8 @@ class Trainer(Stepper):
     """
 
     training_stage: Any = None
+    steps_per_execution: int
+    _validation_steps_per_call = 1
     # What to try after a collapse.
     _remedy = "Lower the learning rate."
 
@@ -117,6 +119,10 @@ class Trainer(Stepper):
         unwatched = whole_epochs and not any(map(_sees_batches, callbacks))
         try:
             batches = self._training_feed(rows, shape, batch_size, shuffle, unwatched)
+            if self.steps_per_execution not in (1, self._validation_steps_per_call):
+                # Keras compiles this number into the validation loop.
+                self._validation_steps_per_call = self.steps_per_execution
+                self.test_function = None
             callbacks, epochs = self._begin_fit(rows, callbacks, epochs)
             with _plain_input_errors():
                 return super().fit(

@@ -54,7 +54,9 @@ def parts(
     ['input', '≈ reconstruction', '= constant']
     """
     if not isinstance(coder, DenseCoder):
-        raise _validation.refuse("coder", "a coder with dense units", coder)
+        raise _validation.refuse(
+            "coder", "one SparseAutoAssociator or EnergyBasedCoder", coder
+        )
     limit = _validation.integer("max_parts", max_parts)
     (encoder,) = coder.export_stages()
     batch = _batch_of_one(coder, row)

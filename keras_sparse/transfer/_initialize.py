@@ -10,7 +10,7 @@ from keras import layers, ops
 
 from keras_sparse import _data
 from keras_sparse._backend import Tensor, to_numpy
-from keras_sparse.models import Coder
+from keras_sparse.models import Coder, Stack
 from keras_sparse.models._encoder_weights import EncoderWeights
 from keras_sparse.transfer import _stock
 
@@ -69,11 +69,13 @@ def _check(stages: list[EncoderWeights], slots: list[_Slot]) -> None:
                 "Conv2D" if stage.padding else "Dense" if index else "Conv2D or Dense"
             )
             raise ValueError(f"The layer {layer.name!r} would have to be a {kind}.")
+        if max(getattr(layer, "dilation_rate", [1])) > 1:
+            raise ValueError(f"The layer {layer.name!r} is dilated, unlike the coder.")
         if tuple(layer.kernel.shape) != shape:
             raise ValueError(
                 f"The coder's {units} filters of shape {stage.offset.shape} need a "
                 f"kernel of shape {shape}. The layer {layer.name!r} has one of shape "
-                f"{tuple(layer.kernel.shape)}."
+                f"{tuple(layer.kernel.shape)}. Give the coder the layer's sizes."
             )
 
 
@@ -126,16 +128,23 @@ def _bridge(given: np.ndarray, wanted: np.ndarray) -> tuple[float, np.ndarray]:
     return slope, wanted.mean(axis=0) - slope * given.mean(axis=0)
 
 
-def _pass_through(norm: Any, seen: np.ndarray, bias: np.ndarray) -> None:
-    """Set a batch normalisation to give `seen + bias`, in training and at inference."""
+def _pass_through(norm: Any, seen: np.ndarray, bias: np.ndarray) -> tuple[Any, Any]:
+    """Set a batch normalisation to give `seen + bias`, in training and at inference.
+
+    Without a scale or a centre it cannot, and gives `factor * (seen + bias - lost)`.
+    The result is `factor, lost`.
+    """
     seen = np.moveaxis(seen, norm.axis, -1).reshape(-1, len(bias))
     mean, variance = seen.mean(axis=0), seen.var(axis=0)
     norm.moving_mean.assign(mean)
     norm.moving_variance.assign(variance)
+    deviation = np.sqrt(variance + norm.epsilon)
+    factor = 1.0 if norm.scale else 1 / deviation
     if norm.scale:
-        norm.gamma.assign(np.sqrt(variance + norm.epsilon))
+        norm.gamma.assign(deviation)
     if norm.center:
-        norm.beta.assign(mean + bias)
+        norm.beta.assign(factor * (mean + bias))
+    return factor, 0 * bias if norm.center else mean + bias
 
 
 @contextlib.contextmanager
@@ -155,7 +164,8 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
     to the size that a fresh layer's has. The Sparsifying Logistic's threshold is left
     out, since it would silence a ReLU. Where the model has another activation between
     two layers, the upper one makes up for that as well as a linear map can. A batch
-    normalisation between them is set to pass its input through.
+    normalisation between them is set to pass its input through. The last layer, if it
+    has no bias, gets the filters alone.
 
     Args:
         model: A built Keras model, with one filter per unit in each of these layers.
@@ -180,12 +190,20 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
     ['conv_1', 'conv_2']
     """
     stages, slots = _stock.stages_of(coder), _slots(model)
-    _check(stages, slots)
+    try:
+        _check(stages, slots)
+    except ValueError as error:
+        hint = " To copy its first stage alone, give `stack.coders[0]`."
+        raise ValueError(str(error) + hint * isinstance(coder, Stack)) from None
     rows = _noise_like(stages[0], coder)
     if x is not None:
         x = _data.read(x).sample(SAMPLE_ROWS)
         rows = _input_of(slots[0].layer, model, x)
-        coder.check_scale(rows)
+        try:
+            coder.check_scale(rows)
+        except ValueError as error:
+            where = f"Where it reaches {slots[0].layer.name!r}, after any `Rescaling`"
+            raise ValueError(f"{where}: {error}") from None
 
     gains: dict[str, float] = {}
     slope, intercept = 1.0, np.zeros(1)
@@ -213,10 +231,12 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
             gains[layer.name] = gain
             if is_top:
                 break
+            factor = 1.0
             for norm in slot.after:
                 if isinstance(norm, layers.BatchNormalization):
                     seen = gain * pre - owed if x is None else _input_of(norm, model, x)
-                    _pass_through(norm, seen, owed)
-                    owed = 0 * owed
-            slope, intercept = _bridge(slot.activate(gain * pre - owed), codes)
+                    factor, owed = _pass_through(norm, seen, owed)
+            given = slot.activate(factor * (gain * pre - owed))
+            slope, intercept = _bridge(given / factor, codes)
+            slope = slope / factor
     return gains

@@ -18,8 +18,8 @@ class Subset(_data.ArrayRows):
         self.columns, self.indices, self.count = rows.columns, indices, len(indices)
         self.labels: Any = None if labels is None else labels[indices]
 
-    def _take(self, rows: slice | np.ndarray) -> np.ndarray:
-        return super()._take(self.indices[rows])
+    def _positions(self, rows: Any) -> Any:
+        return self.indices[rows]
 
 
 def _read(name: str, x: Any) -> _data.Rows:
