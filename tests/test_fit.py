@@ -165,10 +165,10 @@ def test_mixed_precision_keeps_the_detail_of_offset_data(model):
 
 
 def test_groups_of_any_size_train_and_validate_on_every_row():
-    x, coder = table(1100, 600), SAA(2, None, learning_rate=0.0, seed=0)
-    held_out = x * np.linspace(0.5, 2, len(x), dtype="float32")[:, None]
+    x, coder = table(300, 2400), SAA(2, None, learning_rate=0.0, seed=0)
+    held_out = np.repeat(x, 2, 0) + np.linspace(0, 1, 600, dtype="float32")[:, None]
     # Full batches of these sizes make groups of 3 and of 13.
-    for size in (1024, 256):
+    for size in (256, 64):
         logs = coder.fit(x, None, size, verbose=0, validation_data=held_out).history
         for name, rows in [("loss", x), ("val_loss", held_out)]:
             assert logs[name] == pytest.approx(

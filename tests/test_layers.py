@@ -61,7 +61,7 @@ def test_layers_train_and_save_in_a_stock_model(tmp_path):
 def test_distortion_equals_scipy():
     images = np.random.default_rng(0).random((3, 14, 20, 2), "float32")
     seed = keras.random.SeedGenerator(5)
-    noise = array(keras.random.uniform((2, 3, 14, 20), -1, 1, seed=seed))
+    noise = array(keras.random.uniform((3, 2, 14, 20), -1, 1, seed=seed)).swapaxes(0, 1)
     shifts = 20 * scipy.ndimage.gaussian_filter(
         noise, 3, axes=(2, 3), mode="constant", truncate=8
     )

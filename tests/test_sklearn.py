@@ -135,21 +135,7 @@ def test_nested_parameters():
 
 
 def test_stages_are_nested_parameters():
-    class Pair(SAA):
-        def __init__(self, coders, **settings):
-            super().__init__(**settings)
-            self.coders = coders
-
-        def get_config(self):
-            stages = keras.saving.serialize_keras_object(list(self.coders))
-            return {"units": self.units, "coders": stages}
-
-        @classmethod
-        def from_config(cls, config):
-            stages = keras.saving.deserialize_keras_object(config.pop("coders"))
-            return cls(stages, **config)
-
-    features = SparseFeatures(Pair([adapted(SAA(4), X), SAA(3)], units=3))
+    features = SparseFeatures(ks.models.Stack([adapted(SAA(4), X), SAA(3)]))
     features.set_params(coder__coders__1__units=2)
     assert features.get_params()["coder__coders__1__units"] == 2
     assert [stage.built for stage in features.coder.coders] == [False, False]

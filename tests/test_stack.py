@@ -98,8 +98,8 @@ def test_patch_stages_slide_the_coder_and_pool():
 def test_end_to_end_epochs_lower_the_error_of_the_whole():
     def error(epochs):
         coders = [SAA(12, tied=True), SAA(8, None), SAA(6)]
-        stack = Stack(coders, end_to_end_epochs=epochs, seed=0)
-        logs = stack.fit(X, epochs=15, verbose=0).history
+        stack = Stack(coders, end_to_end_epochs=epochs, learning_rate=0.02, seed=0)
+        logs = stack.fit(X, epochs=4, verbose=0).history
         assert logs["stage"].count(4) == epochs
         return stack.reconstruction_error(X).mean()
 

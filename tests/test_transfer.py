@@ -108,3 +108,13 @@ def test_lenet_is_50_50_200_10():
     np.testing.assert_allclose(array(net(np.ones((2, 28, 28, 1)))).sum(1), 1, 1e-5)
     with pytest.raises(ValueError, match="large enough"):
         ks.models.LeNet((8, 8, 1), 10)
+
+
+def test_a_classifier_trains_under_mixed_precision(fitted):
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        net = ks.transfer.classifier(fitted, 2)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    losses = net.fit(table(), table()[:, 0] > 3, epochs=2, verbose=0).history["loss"]
+    assert losses[1] < losses[0]

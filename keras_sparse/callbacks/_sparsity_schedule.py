@@ -76,7 +76,7 @@ class SparsitySchedule(keras.callbacks.Callback):
         if self.per_stage:
             self._factor *= self.per_stage[index]
         elif index:
-            self._factor *= self.model.upper_sparsity
+            self._factor *= self.model.sparsity_factor(index)
         for target in self._targets[index]:
             target.scale_sparsity(self._factor)
 

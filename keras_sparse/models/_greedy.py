@@ -16,6 +16,9 @@ from keras_sparse.models._optimizer import CoderOptimizer
 from keras_sparse.models._sparse_auto_associator import SparseAutoAssociator
 from keras_sparse.models._supervisor import Supervisor
 
+# A stage with fewer units needs most of them, and would lose them to the full factor.
+NARROW_STAGE = 100
+
 
 class GreedyTraining(Coder):
     """The training of a stack. Stage `len(coders)` is the end-to-end one."""
@@ -50,6 +53,13 @@ class GreedyTraining(Coder):
             trainable=False,
             name="epochs_cut",
         )
+
+    def sparsity_factor(self, index: int) -> float:
+        """Return the factor that the stack puts on a stage's `sparsity_rate`."""
+        if not index:
+            return 1.0
+        share = min(1.0, self.coders[index].units / NARROW_STAGE)
+        return max(share * self.upper_sparsity, min(1.0, self.upper_sparsity))
 
     def _lengths(self, epochs: int) -> list[int]:
         lengths = [epochs if coder.trainable else 0 for coder in self.coders]
@@ -125,9 +135,9 @@ class GreedyTraining(Coder):
         if rate != self._joint_rate and not self.optimizer.is_scheduled():
             # A rate that was set on the stack's optimizer is meant for every stage.
             self.learning_rate = self._joint_rate = rate
-        for coder in self.coders[1:]:
+        for index, coder in enumerate(self.coders):
             if isinstance(coder, SparseAutoAssociator):
-                coder.scale_sparsity(self.upper_sparsity)
+                coder.scale_sparsity(self.sparsity_factor(index))
         turns = _Turns(rows, self._lengths(epochs))
         # A backup is made last, once it is settled whether the stage goes on.
         backups = [

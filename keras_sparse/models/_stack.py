@@ -40,7 +40,8 @@ class Stack(GreedyTraining):
         pool_size: The side of the max pooling after a patch stage: one, or one each.
         upper_sparsity: The factor on the `sparsity_rate` of every auto-associator
             above the first stage. Codes are easier to reconstruct than data, and at
-            the usual rate they would get denser with each stage.
+            the usual rate they would get denser with each stage. Below 100 units the
+            factor shrinks in proportion, down to 1.
         prune: Whether to mask the units of a stage that never fire, before the next
             stage learns. Shapes stay as they are until `pruning.prune`.
         end_to_end_epochs: The epochs, after the last stage's, in which all stages

@@ -74,6 +74,8 @@ def classifier(
         num_classes,
         kernel_initializer="zeros",
         activity_regularizer=keras.regularizers.L2(logit_penalty),
+        # Keras cannot add a bfloat16 penalty to the loss.
+        dtype="float32",
         name="logits",
     )(x)
     probabilities = layers.Softmax(dtype="float32", name="probabilities")(logits)
