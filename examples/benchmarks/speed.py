@@ -125,8 +125,11 @@ def encode(x: np.ndarray, units: int) -> Jobs:
     )
     return {
         "ours": rate(coder.encode, x),
-        "SPAMS lasso": rate(lasso, x[: len(x) // 3]),
+        "SPAMS lasso": rate(lasso, x[: len(x) // 6]),
         "scikit-learn lasso_cd": rate(descent, x[: len(x) // 200]),
+        "writing a new array of that size": rate(
+            lambda rows: np.ones((len(rows), units), "float32"), x
+        ),
         "limit": limit(784 * units),
     }
 
@@ -166,8 +169,8 @@ def main() -> None:
     x = images.reshape(len(images), -1)
     patches = ks.datasets.sample_patches(images, 5, len(x) * 2).reshape(-1, 25)
     tables: dict[str, Callable[[], Jobs]] = {
-        "SparseAutoAssociator(784).fit": lambda: auto_associator(x[:20_480], 784),
-        "SparseAutoAssociator(784).fit, mixed_bfloat16": lambda: bfloat16(x[:20_480]),
+        "SparseAutoAssociator(784).fit": lambda: auto_associator(x, 784),
+        "SparseAutoAssociator(784).fit, mixed_bfloat16": lambda: bfloat16(x),
         "EnergyBasedCoder(196).fit": lambda: energy_based(x, 196),
         "ConvAutoAssociator((32, 128)).fit": lambda: convolutional(images[:10_240]),
         "SparseAutoAssociator(50).fit, 25 inputs": lambda: auto_associator(patches, 50),

@@ -56,4 +56,6 @@ def is_readable(variable: keras.Variable) -> bool:
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Copy a tensor or a variable to NumPy."""
-    return np.array(ops.convert_to_numpy(tensor))
+    array = ops.convert_to_numpy(tensor)
+    # TensorFlow has made a copy already.
+    return array if BACKEND == "tensorflow" and array is not tensor else np.array(array)
