@@ -1,7 +1,7 @@
 """`transfer.classifier`'s defaults beside a linear classifier on frozen codes.
 
-On the shipped digits, with 100 labels. The linear classifier reads codes of unit length,
-and its penalty is chosen on 1,000 more labelled digits.
+On the shipped digits, with 100 labels. The linear classifier reads codes of unit
+length, and its penalty is chosen on 1,000 more labelled digits.
 """
 
 import keras

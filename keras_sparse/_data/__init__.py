@@ -47,4 +47,4 @@ def read(x: Any, sample_weight: Any = None, growth: float = 1) -> Rows:
         return ArrayRows(x, sample_weight, growth)
     if sample_weight is not None:
         raise ValueError("A stream carries `sample_weight` as each batch's third part.")
-    return StreamRows(x)
+    return read(StreamRows(x), growth=growth)

@@ -1,7 +1,6 @@
 """Rows that can be read in any order."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from keras_sparse import _backend, _validation
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite, numeric, packed, row_shape
-from keras_sparse._data._rows import BLOCK_VALUES, Rows
+from keras_sparse._data._rows import Rows
 
 
 class ArrayRows(Rows):
@@ -22,7 +21,6 @@ class ArrayRows(Rows):
         self.x = x.tocsr() if hasattr(x, "tocsr") else numeric(x)
         self.shape = row_shape(self.x.shape)
         self.count = self.x.shape[0]
-        self.block_rows = BLOCK_VALUES
         self.allow_for(growth)
         self.weights = None if sample_weight is None else finite(numeric(sample_weight))
         if self.weights is not None and (
@@ -38,10 +36,6 @@ class ArrayRows(Rows):
     def _take(self, rows: slice | np.ndarray) -> np.ndarray:
         block = self.x[self._positions(rows)]
         return block if isinstance(block, np.ndarray) else block.toarray()
-
-    def allow_for(self, growth: float) -> None:
-        width = max(growth, 1) * math.prod(self.shape)
-        self.block_rows = min(self.block_rows, max(1, int(BLOCK_VALUES / width)))
 
     def batch_size(self, usual: int) -> int:
         # A small data set needs more steps per epoch than full batches would give.

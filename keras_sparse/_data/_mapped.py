@@ -1,13 +1,12 @@
 """Rows that are computed from other rows as they are read."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite
-from keras_sparse._data._rows import BLOCK_VALUES, Rows
+from keras_sparse._data._rows import Rows
 
 
 def peaks_and_means(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -35,15 +34,16 @@ class MappedRows(Rows):
         self, source: Rows, given: Shape, function: Callable, growth: float
     ) -> None:
         self.source, self.given, self.function = source, given, function
-        self.at_once = max(1, int(BLOCK_VALUES / max(growth, 1) / math.prod(given)))
+        self.shape = given
+        self.allow_for(growth)
         self.per_row, *shape = next(self._map([source.sample(1)[:1]])).shape
         self.shape = tuple(shape)
 
     def _map(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for block in blocks:
             rows = finite(block).reshape(-1, *self.given)
-            for start in range(0, len(rows), self.at_once):
-                yield self.function(rows[start : start + self.at_once])
+            for start in range(0, len(rows), self.block_rows):
+                yield self.function(rows[start : start + self.block_rows])
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
         return self._map(self.source.survey())

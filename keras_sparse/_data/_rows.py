@@ -1,5 +1,6 @@
 """What all sources of rows have in common."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ class Rows:
     columns: list[str] | None = None
     endless = one_shot = False
     epoch = 0
+    block_rows = BLOCK_VALUES
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
         """Yield all rows, in their own dtype and unchecked."""
@@ -54,6 +56,8 @@ class Rows:
 
     def allow_for(self, growth: float) -> None:
         """Keep blocks small enough for each row to grow `growth` times."""
+        width = max(growth, 1) * math.prod(self.shape)
+        self.block_rows = min(self.block_rows, max(1, int(BLOCK_VALUES / width)))
 
     def batch_size(self, usual: int) -> int:
         """Return the batch size to use when none is given."""
@@ -74,7 +78,14 @@ class Rows:
 
     def join(self, results: Iterator[np.ndarray]) -> np.ndarray:
         """Concatenate what was computed from each block."""
-        return np.concatenate(list(results))
+        output = np.array(next(results))
+        for result in results:
+            # Growing in place needs half the memory of concatenating.
+            output.resize(
+                (len(output) + len(result), *output.shape[1:]), refcheck=False
+            )
+            output[-len(result) :] = result
+        return output
 
     def blocks(self, shape: Shape) -> Iterator[np.ndarray]:
         """Yield all rows as finite float32 of this row shape, in one reused buffer."""

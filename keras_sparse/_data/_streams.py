@@ -70,7 +70,12 @@ class StreamRows(Rows):
                 return
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
-        return (numeric(unpack(batch)[0]) for batch in self.batches)
+        batches = self.batches
+        if _backend.is_tf_dataset(batches):
+            # A user's small batches would each pay for a call of their own.
+            batches = batches.map(_inputs).rebatch(self.block_rows)
+        blocks = (numeric(unpack(batch)[0]) for batch in batches)
+        return (block for block in blocks if len(block))
 
     def survey(self) -> Iterator[np.ndarray]:
         return self.raw_blocks() if self.length else self._prefix(PREFIX_ROWS)
@@ -108,6 +113,10 @@ class StreamRows(Rows):
         )
         batches.on_epoch_end = getattr(self.batches, "on_epoch_end", tuple)
         return batches
+
+
+def _inputs(*batch: Any) -> Any:
+    return unpack(batch)[0]
 
 
 def _specs(dataset: Any) -> list:
