@@ -49,7 +49,7 @@ top = coder.top_rows(x, 5)
 scipy.sparse.save_npz(args.output / "codes.npz", codes)
 np.save(args.output / "top_rows.npy", top)
 print(f"Codes of shape {codes.shape}, with {codes.nnz / len(x):.1f} active units a row")
-for unit in range(3):
+for unit in np.argsort(-codes.getnnz(axis=0))[:3]:
     print(f"Unit {unit} is strongest on rows {top[unit].tolist()}")
 if hidden is not None:
     atoms = coder.get_filters(decoder=True)
