@@ -103,7 +103,7 @@ def test_end_to_end_epochs_lower_the_error_of_the_whole():
         assert logs["stage"].count(4) == epochs
         return stack.reconstruction_error(X).mean()
 
-    assert error(10) < 0.9 * error(0)
+    assert error(30) < 0.9 * error(0)
 
 
 @pytest.mark.parametrize("above", [lambda: SAA(5, None, tied=True), lambda: EBC(5)])

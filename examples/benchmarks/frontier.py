@@ -172,7 +172,8 @@ def main() -> None:
         axes.legend(fontsize=8)
         timing.print_table(["Method", "Settings", *labels], table)
     figure.axes[0].set_xscale("log")
-    figure.axes[0].xaxis.set_major_formatter("{x:g}")
+    figure.axes[0].set_xticks(ticks := [2, 5, 10, 20, 50], map(str, ticks))
+    figure.axes[0].minorticks_off()
     figure.savefig(args.output / "frontier.png", dpi=100)
 
 
