@@ -165,7 +165,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the jobs whose name holds this")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Objective did not converge")
-    images = timing.digits(args).x_train[: 4224 if args.quick else None]
+    images = timing.digits(args).x_train[: 4608 if args.quick else None]
     x = images.reshape(len(images), -1)
     patches = ks.datasets.sample_patches(images, 5, len(x) * 2).reshape(-1, 25)
     tables: dict[str, Callable[[], Jobs]] = {
