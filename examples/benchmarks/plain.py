@@ -56,6 +56,9 @@ class Winners(layers.Layer):
         needed = ops.stop_gradient(ops.maximum(peaks, weakest))
         return ops.where(maps >= needed[:, None, None], maps, 0.0)
 
+    def compute_output_shape(self, shape: tuple) -> tuple:
+        return shape
+
 
 def conv_autoencoder() -> keras.Model:
     """Return `ConvAutoAssociator((32, 128))` for digits, with a dense decoder."""

@@ -35,6 +35,7 @@ from keras_sparse._backend._tensors import (
     gather,
     is_readable,
     to_numpy,
+    view,
 )
 
 __all__ = [
@@ -67,5 +68,6 @@ __all__ = [
     "uniform_like",
     "unpadded",
     "value_and_grad",
+    "view",
     "whole_batch",
 ]

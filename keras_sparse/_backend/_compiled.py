@@ -6,7 +6,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, as_tensor, to_numpy
+from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, as_tensor, view
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -45,6 +45,4 @@ class Compiled:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if BACKEND == "jax":
             return np.asarray(self._function([v.value for v in self._variables], x))
-        result = self._function(as_tensor(x))
-        # TensorFlow's own conversion copies; the array protocol shares the buffer.
-        return np.asarray(result) if BACKEND == "tensorflow" else to_numpy(result)
+        return view(self._function(as_tensor(x)))

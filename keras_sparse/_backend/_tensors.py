@@ -54,6 +54,13 @@ def is_readable(variable: keras.Variable) -> bool:
         return False
 
 
+def view(tensor: Tensor) -> np.ndarray:
+    """Return a tensor or a variable for reading right now, if possible with no copy."""
+    # TensorFlow's own conversion copies; the array protocol shares the buffer.
+    shared = BACKEND != "torch"
+    return np.asarray(ops.convert_to_tensor(tensor)) if shared else to_numpy(tensor)
+
+
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Copy a tensor or a variable to NumPy."""
     array = ops.convert_to_numpy(tensor)

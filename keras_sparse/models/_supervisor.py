@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_sparse import _data
-from keras_sparse._backend import Logs, to_numpy
+from keras_sparse._backend import Logs, to_numpy, view
 
 STEPS_BETWEEN_SNAPSHOTS = 128
 # Below this many steps, a poor result says nothing about the settings.
@@ -83,14 +83,15 @@ class Supervisor(keras.callbacks.Callback):
         return self.model.variables + self.model.optimizer.variables
 
     def _take_snapshot(self) -> None:
-        values = [to_numpy(variable) for variable in self._state()]
+        values = [view(variable) for variable in self._state()]
         if not all(np.isfinite(value).all() for value in values):
             self._roll_back()
-        self.snapshot = values
+        for kept, value in zip(self.snapshot, values, strict=True):
+            kept[...] = value
 
     def _roll_back(self) -> None:
         for variable, value in zip(self._state(), self.snapshot, strict=True):
-            variable.assign(value)
+            variable.assign(value.copy())
         raise FloatingPointError(
             f"Training diverged in epoch {self.rows.epoch + 1}: the loss or the "
             "weights are no longer finite. The last finite weights were put back. "
