@@ -3,10 +3,11 @@
 Within each table, all jobs are warmed up and then take turns. Ours are timed around
 the whole call, with default settings. Keras peers are timed from their first batch, on
 input that is already scaled, so their start-up is free. SPAMS needs the `benchmark`
-extra, and the plain auto-associator the TensorFlow backend.
+extra, and the plain auto-associators the TensorFlow backend.
 """
 
 import functools
+import re
 import subprocess
 import sys
 import time
@@ -63,7 +64,7 @@ def limit(multiplications: int) -> Callable[[], float]:
 
 def peers(make: Callable[[], keras.Model], x: np.ndarray, xla: bool = True) -> Jobs:
     """Return a plain model with Keras's defaults, and with its options for speed."""
-    options = {"jit_compile": xla or not ON_TENSORFLOW, "steps_per_execution": 16}
+    options = {"jit_compile": xla, "steps_per_execution": 16}
     return {
         "plain Keras": keras_peer(make(), x),
         "plain Keras, tuned": keras_peer(make(), x, **options),
@@ -98,6 +99,9 @@ def convolutional(x: np.ndarray) -> Jobs:
     # The first convolution and its gradient, and the second's forward pass.
     products = 2 * 784 * 25 * 32 + 100 * 800 * 128
     jobs = {"ours": ours(ks.models.ConvAutoAssociator(), x), "limit": limit(products)}
+    if not ON_TENSORFLOW:
+        # Its dense backward pass would take XLA many minutes on a CPU.
+        return jobs
     return jobs | peers(plain.conv_autoencoder, x[: len(x) // 2], xla=False)
 
 
@@ -127,9 +131,6 @@ def encode(x: np.ndarray, units: int) -> Jobs:
         "ours": rate(coder.encode, x),
         "SPAMS lasso": rate(lasso, x[: len(x) // 6]),
         "scikit-learn lasso_cd": rate(descent, x[: len(x) // 200]),
-        "writing a new array of that size": rate(
-            lambda rows: np.ones((len(rows), units), "float32"), x
-        ),
         "limit": limit(784 * units),
     }
 
@@ -162,7 +163,7 @@ def import_seconds() -> float:
 def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the jobs whose name holds this")
+    parser.add_argument("--only", default="", help="a pattern for the jobs to run")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Objective did not converge")
     images = timing.digits(args).x_train[: 4608 if args.quick else None]
@@ -181,7 +182,7 @@ def main() -> None:
     }
     print("| Job | Who | Rows/s: median (range) | Ours / this |\n|---|---|---|---|")
     for job, make in tables.items():
-        if args.only not in job:
+        if not re.search(args.only, job):
             continue
         found = timing.medians(make(), 1 if args.quick else args.rounds)
         for who, (median, low, high) in found.items():
