@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import hypothesis
 import keras
 import pytest
@@ -9,6 +12,10 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=15, database=None
 )
 hypothesis.settings.load_profile("quick")
+# Scripts that tests start in a new process import the helpers too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
 
 
 @pytest.fixture(autouse=True)

@@ -5,19 +5,62 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, array
 
-import keras_sparse  # noqa: F401  (registers the classes)
+SAVED = Path(__file__).parent / "saved"
+# The coders whose weights are in `weights/`.
+CODERS = {
+    "auto_associator": lambda: SAA(5, "stochastic", 0.2),
+    "energy_based": lambda: EBC(5),
+    "convolutional": lambda: CONV((2, 3), kernel_size=3),
+    "prototypes": lambda: PROTOTYPES(5, components=4),
+    "stack": lambda: Stack(
+        [EBC(3), SAA(4, tied=True), SAA(3, None)],
+        patch_size=[3, None, None],
+        end_to_end_epochs=1,
+    ),
+    "deep": lambda: Stack([CONV((2, 3), kernel_size=3), PROTOTYPES(5, components=4)]),
+}
 
-FILES = sorted((Path(__file__).parent / "saved").glob("*/*.keras"))
+
+def each(pattern):
+    paths = sorted(SAVED.glob(f"*/{pattern}"))
+    names = [path.relative_to(SAVED).as_posix() for path in paths]
+    return pytest.mark.parametrize("path", paths, ids=names)
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}/{p.stem}")
+def expected_of(path):
+    return dict(np.load(path.with_name(path.name.split(".")[0] + ".npz")))
+
+
+def assert_whole(coder, expected):
+    codes = coder.encode(expected["x"])
+    np.testing.assert_allclose(codes, expected["codes"], atol=1e-4)
+    np.testing.assert_allclose(coder.decode(codes), expected["output"], atol=1e-3)
+    if coder.compiled:
+        assert array(coder.optimizer.iterations) == expected["steps"]
+
+
+@each("*.keras")
 def test_saved_coder_gives_its_codes(path):
     coder = keras.models.load_model(path)
-    with np.load(path.with_suffix(".npz")) as expected:
-        codes = coder.encode(expected["x"])
-        np.testing.assert_allclose(codes, expected["codes"], atol=1e-4)
-        np.testing.assert_allclose(coder.decode(codes), expected["output"], atol=1e-3)
-        assert (
-            keras.ops.convert_to_numpy(coder.optimizer.iterations) == expected["steps"]
-        )
+    assert coder.compiled
+    assert_whole(coder, expected_of(path))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@each("weights/*.weights.h5")
+def test_saved_weights_give_their_codes(path, compiled):
+    coder, expected = CODERS[path.name.split(".")[0]](), expected_of(path)
+    coder.build(expected["x"].shape)
+    if compiled:
+        coder.compile()
+    coder.load_weights(path)
+    assert_whole(coder, expected)
+
+
+@each("models/*.keras")
+def test_saved_classifiers_and_users_models_give_their_outputs(path):
+    model, expected = keras.models.load_model(path), expected_of(path)
+    found = array(model(expected["x"]))
+    np.testing.assert_allclose(found, expected["output"], atol=1e-4)
