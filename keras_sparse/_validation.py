@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 Choice = TypeVar("Choice")
 
 
@@ -21,6 +23,14 @@ def integer(name: str, value: object, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < minimum:
         raise refuse(name, f"an integer of at least {minimum}", value)
     return int(value)
+
+
+def sizes(name: str, value: Any, rank: int, minimum: int = 1) -> tuple[int, ...]:
+    """Return one integer for each of `rank` axes, from one for all or one each."""
+    values = value if np.iterable(value) else [value] * rank
+    if len(values) != rank:
+        raise refuse(name, f"an integer, or {rank}: one per axis", value)
+    return tuple(integer(name, size, minimum) for size in values)
 
 
 def number(name: str, value: object, interval: str = "(-inf, inf)") -> float:

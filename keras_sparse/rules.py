@@ -34,6 +34,11 @@ class Rule:
     [[0.0, 0.75]]
     """
 
+    @property
+    def cancels_at_inference(self) -> bool:
+        """Whether `infer` is the rule itself, so that a unit is either kept or silent."""
+        return type(self).infer is Rule.infer
+
     def __call__(
         self, codes: Tensor, bounds: Bounds = _TANH, seed: Any = None
     ) -> Tensor:

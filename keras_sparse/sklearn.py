@@ -1,10 +1,9 @@
 """A scikit-learn transformer around any coder."""
 
-import copy
+import json
 import math
 from typing import Any, Self
 
-import keras
 import numpy as np
 import scipy.sparse
 from sklearn.base import (
@@ -16,7 +15,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_sparse import _data, _validation, models, rules
-from keras_sparse.models._trainer import BATCH_SIZE
+from keras_sparse._training._coder import BATCH_SIZE
 
 __all__ = ["SparseFeatures"]
 
@@ -29,22 +28,6 @@ def _default_coder() -> models.Coder:
     # A table's columns seldom share a unit, and at the usual sparsity rate, which
     # suits images, nearly half of the units would be active.
     return models.SparseAutoAssociator(64, sparsity_rate=1.0, scaling="feature")
-
-
-def _compile_options(coder: models.Coder) -> dict[str, Any]:
-    options = coder.get_compile_config() if coder.compiled else {}
-    # The default optimizer follows from the settings, so it is made anew from them.
-    if options and options["optimizer"]["config"]["decay"]:
-        del options["optimizer"]
-    # A stack's stages are copied one by one, each with its own options.
-    options.pop("stages", None)
-    return options
-
-
-def _own_optimizer(options: dict[str, Any]) -> dict[str, Any]:
-    """Return the config, within compile options, of any optimizer the user gave."""
-    given = options.get("optimizer")
-    return given["config"]["first"]["config"] if given else {}
 
 
 def _settings(part: Any) -> dict[str, Any]:
@@ -63,10 +46,7 @@ def _settings(part: Any) -> dict[str, Any]:
         if isinstance(value, rules.Rule) or _settings(value):
             settings[name] = value
     if isinstance(part, models.Coder):
-        # The user's own optimizer has the rate that counts, unless it is a schedule.
-        rate = _own_optimizer(_compile_options(part)).get("learning_rate")
-        if isinstance(rate, float):
-            settings["learning_rate"] = rate
+        settings["learning_rate"] = part.learning_rate
     return settings
 
 
@@ -83,9 +63,6 @@ def _remake(part: Any, changes: dict[str, Any], random: Any = None) -> Any:
     settings = _settings(part)
     if not settings and not changes:
         return part
-    if isinstance(part, models.Coder) and "learning_rate" in changes:
-        # Every coder takes one, though a stack leaves it out of its config.
-        settings.setdefault("learning_rate", None)
     nested: dict[str, dict[str, Any]] = {name: {} for name in settings}
     for path, value in changes.items():
         name, _, rest = path.partition("__")
@@ -98,24 +75,31 @@ def _remake(part: Any, changes: dict[str, Any], random: Any = None) -> Any:
             nested[name][rest] = value
         else:
             settings[name] = value
-    settings = {k: _remake(v, nested[k], random) for k, v in settings.items()}
+    made = {k: _remake(v, nested[k], random) for k, v in settings.items()}
     if isinstance(part, list | tuple):
-        return list(settings.values())
-    if random is not None and "seed" in settings:
-        settings["seed"] = int(random.randint(2**30))
-    made = type(part).from_config(settings)
-    if isinstance(part, models.Coder) and (options := _compile_options(part)):
-        if "learning_rate" in changes:
-            _own_optimizer(options)["learning_rate"] = made.learning_rate
-        made.compile(**options)
-    return made
+        return list(made.values())
+    if random is not None and "seed" in made:
+        made["seed"] = int(random.randint(2**30))
+    if isinstance(part, rules.Rule):
+        return type(part).from_config(made)
+    if "learning_rate" not in changes:
+        del made["learning_rate"]
+    return part.clone(**made)
 
 
-class _NoDecay(keras.callbacks.Callback):
-    """Holds the default optimizer's decay at its start, with no new compilation."""
+def _recipe(coder: models.Coder) -> tuple:
+    """Return what makes a template anew: the same for all that have equal settings."""
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.model.optimizer.start_epoch(0, 1, None)
+    def nameless(config: dict) -> dict:
+        stages = [
+            {**s, "config": nameless(s["config"])} for s in config.get("coders", [])
+        ]
+        return {**config, "name": None} | ({"coders": stages} if stages else {})
+
+    bare = coder.clone()
+    return type(coder), json.dumps(
+        [nameless(bare.get_config()), bare.get_compile_config()]
+    )
 
 
 class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -238,7 +222,7 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             batch_size=size,
             epochs=epochs,
             verbose=self.verbose,
-            callbacks=[_NoDecay()] if partial else [],
+            partial=partial,
             sample_weight=sample_weight,
         )
         if hasattr(self, "feature_names_in_"):
@@ -279,7 +263,7 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         With `sparse_output`, a 0 stands for that unit's mean code when inactive.
         """
         check_is_fitted(self)
-        names = list(getattr(X, "columns", []))
+        names = _data.column_names(X) or []
         X = check_array(X, accept_sparse="csr", dtype="float32")
         if X.shape[1] != self._n_features_out:
             rule = f"of shape (rows, {self._n_features_out}), as from `transform`"
@@ -292,13 +276,37 @@ class SparseFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             codes = np.where(codes == 0, self._silent_codes, codes)
         return self.coder_.decode(codes.reshape(-1, *self.code_shape_))
 
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return how usual each row is, `(rows,)`: the higher, the more so.
+
+        It is minus the coder's `energy` if it has one, and else its squared error.
+        """
+        check_is_fitted(self)
+        X, coder = self._validate(X, reset=False), self.coder_
+        return -(coder.energy if coder.can("energy") else coder.reconstruction_error)(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled Keras model holds the time, and would never match a cached one.
+        state = dict(super().__getstate__())
+        if isinstance(self.coder, models.Coder):
+            state["coder"], state["_recipe"] = None, _recipe(self.coder)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if recipe := state.pop("_recipe", None):
+            config, options = json.loads(recipe[1])
+            state["coder"] = recipe[0].from_config(config)
+            if options:
+                state["coder"].compile_from_config(options)
+        super().__setstate__(state)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coder_")
 
     def __sklearn_clone__(self) -> Self:
         # The stock clone would save and load the template, weights and all.
-        bare = copy.copy(self)
-        bare.coder = None
+        bare = object.__new__(type(self))
+        vars(bare).update(vars(self), coder=None)
         clone = super(SparseFeatures, bare).__sklearn_clone__()
         clone.coder = _remake(self.coder, {})
         return clone

@@ -48,6 +48,11 @@ def matrices(coder):
     return [array(part) for part in parts]
 
 
+def filters_of(coder):
+    """Return the encoder's steps that have filters."""
+    return [step for step in coder.encoder_steps() if hasattr(step, "kernel")]
+
+
 def assert_same_weights(first, second, atol=0.0):
     for a, b in zip(first, second, strict=True):
         np.testing.assert_allclose(a, b, rtol=0, atol=atol)

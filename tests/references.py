@@ -139,7 +139,9 @@ def convolve(x, kernel, side, padding):
     edge = (side // 2,) * 2 if padding == "same" else (0, 0)
     x = np.pad(x, [(0, 0), edge, edge, (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(x, (side, side), (1, 2))
-    return np.moveaxis(windows, 3, 5).reshape(*windows.shape[:3], -1) @ kernel
+    return np.moveaxis(windows, 3, 5).reshape(*windows.shape[:3], -1) @ kernel.reshape(
+        -1, kernel.shape[-1]
+    )
 
 
 def max_pool(x, size, stride):
@@ -149,10 +151,10 @@ def max_pool(x, size, stride):
 
 def winners_loss(x, stages, weights, bias, rate):
     """The convolutional coder's loss; `weights` is kernels, biases, then atoms."""
-    maps = target = (x - stages[0].offset[0, 0]) / stages[0].scale[0, 0]
+    maps = target = x
     margin, step, atoms = 0, 2 ** (len(stages) - 1), weights[-1]
     for index, stage in enumerate(stages):
-        side = len(stage.offset)
+        side = len(stage.kernel)
         maps = max_pool(maps, 2, 2) if index else maps
         maps = convolve(maps, weights[index], side, stage.padding)
         maps = np.maximum(maps + weights[len(stages) + index], 0)

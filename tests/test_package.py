@@ -18,8 +18,10 @@ LEVELS = [
     {"_validation"},
     {"_backend"},
     {"_data", "rules"},
+    {"_steps"},
     {"metrics", "regularizers", "datasets"},
     {"layers"},
+    {"_training"},
     {"models"},
     {"transfer", "pruning", "plots"},
     {"callbacks"},
@@ -87,7 +89,7 @@ def test_docstrings_have_an_example_and_match_the_signature(path):
     public = getattr(getattr(ks, module), name)
     text = inspect.getdoc(public)
     assert ">>>" in text
-    if name in ("Coder", "DenseCoder", "SearchResult", "Data", "Variant"):
+    if name in ("Coder", "SearchResult", "Data", "Variant"):
         return  # Users do not make these themselves.
     parameters = inspect.signature(public).parameters.values()
     named = [

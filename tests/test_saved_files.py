@@ -62,5 +62,5 @@ def test_saved_weights_give_their_codes(path, compiled):
 @each("models/*.keras")
 def test_saved_classifiers_and_users_models_give_their_outputs(path):
     model, expected = keras.models.load_model(path), expected_of(path)
-    found = array(model(expected["x"]))
+    found = model.predict_on_batch(expected["x"])
     np.testing.assert_allclose(found, expected["output"], atol=1e-4)

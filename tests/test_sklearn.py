@@ -40,11 +40,8 @@ class Untrained(SAA):
     """Checks its input and adapts, but takes no step, since the checks fit often."""
 
     def fit(self, x, sample_weight=None, **options):
-        self._prepare(ks._data.read(x, sample_weight), training=True)
+        self.adapt_once(ks._data.read(x, None, sample_weight))
         return keras.callbacks.History()
-
-    def _compiled(self, function, shape, *settings):
-        return lambda x: array(function(keras.ops.convert_to_tensor(x), *settings))
 
 
 @pytest.fixture(scope="module")
@@ -178,8 +175,8 @@ def test_sample_weight_reaches_the_loss():
 
 
 def test_partial_fit_has_no_decay_and_compiles_once(monkeypatch):
-    traces, step = [], SAA._train_batch
-    monkeypatch.setattr(SAA, "_train_batch", lambda *a: traces.append(step(*a)))
+    traces, step = [], SAA.train_batch
+    monkeypatch.setattr(SAA, "train_batch", lambda *a: traces.append(step(*a)))
     features, losses, counts = SparseFeatures(SAA(16, None, seed=0)), [], []
     for seed in range(6):
         losses += features.partial_fit(table(256, seed=seed)).history_["loss"]

@@ -1,12 +1,20 @@
 """Compiles functions of tensors."""
 
 import functools
+import sys
 from collections.abc import Callable
 
 import keras
 import numpy as np
 
-from keras_sparse._backend._tensors import BACKEND, Shape, Tensor, as_tensor, view
+from keras_sparse._backend._tensors import (
+    BACKEND,
+    Shape,
+    Tensor,
+    as_tensor,
+    to_numpy,
+    view,
+)
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -20,6 +28,17 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
         return jax.jit(function)
     return function
+
+
+def in_any_pipeline(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a shape-preserving function, inside `tf.data` too, on any backend."""
+    tf = sys.modules.get("tensorflow")
+    if BACKEND == "tensorflow" or tf is None or not tf.is_symbolic_tensor(x):
+        return function(x)
+    result = tf.numpy_function(
+        lambda batch: to_numpy(function(batch)).astype("float32"), [x], tf.float32
+    )
+    return tf.ensure_shape(result, x.shape)
 
 
 class Compiled:

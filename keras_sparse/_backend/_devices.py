@@ -5,10 +5,12 @@ own rows, so whatever depends on the other rows asks for them here.
 """
 
 import contextlib
+import os
 import weakref
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_sparse._backend._tensors import BACKEND, Tensor
@@ -33,21 +35,45 @@ def replicas(model: keras.Model) -> int:
     return model.distribute_strategy.num_replicas_in_sync
 
 
-def data_shards() -> tuple[int, int, int]:
-    """Return the devices and processes that share a JAX batch, and our own index."""
-    distribution = keras.distribution.distribution()
-    if distribution is None:
-        return 1, 1, 0
-    if distribution.num_data_shards > 1 and not distribution.auto_shard_dataset:
-        raise ValueError(
-            "Give every process the same data, and leave `auto_shard_dataset` on: each "
-            "must find the same input scaling."
-        )
-    return (
-        distribution.num_model_replicas,
-        distribution.num_data_shards,
-        distribution.data_shard_id,
-    )
+def check_processes() -> None:
+    """Refuse the ways to train in several processes that would not equal one."""
+    if BACKEND == "torch":
+        from torch import distributed
+
+        joined = distributed.is_available() and distributed.is_initialized()
+        count = distributed.get_world_size() if joined else os.getenv("WORLD_SIZE", 1)
+        if int(count) > 1:
+            raise ValueError(
+                f"On PyTorch a coder trains in one process, and there are {count}, as "
+                "under `torchrun`: their gradients would never be combined. Use JAX."
+            )
+    elif BACKEND == "jax" and (distribution := keras.distribution.distribution()):
+        import jax
+
+        if jax.process_count() > 1 and not distribution.auto_shard_dataset:
+            raise ValueError(
+                "Give every process the same data, and leave `auto_shard_dataset` on: "
+                "each must find the same input scaling."
+            )
+
+
+def layout(*axes: str | None) -> Any:
+    """Return the JAX sharding that splits leading axes over these of the mesh's."""
+    mesh = keras.distribution.distribution().device_mesh
+    return keras.distribution.TensorLayout(axes, mesh).backend_layout
+
+
+def spread(group: np.ndarray) -> Tensor:
+    """Deal the rows of `(steps, rows, ...)` out among the JAX devices, if any."""
+    if (distribution := keras.distribution.distribution()) is None:
+        return group
+    import jax
+
+    mesh, axis = distribution.device_mesh, distribution.batch_dim_name
+    # Rows that do not divide among the devices go to all of them.
+    divides = not group.shape[1] % mesh.shape[mesh.axis_names.index(axis)]
+    sharding = layout(None, axis if divides else None)
+    return jax.make_array_from_callback(group.shape, sharding, group.__getitem__)
 
 
 def _replica() -> Any:
@@ -60,10 +86,13 @@ def _replica() -> Any:
     return context if context and context.num_replicas_in_sync > 1 else None
 
 
-def rows_to_run(real_rows: Tensor) -> Tensor:
-    """Return how many rows this replica runs: at least one, since kernels fail on 0."""
-    _HAS_ROWS[_replica()] = ops.minimum(real_rows, 1)
-    return ops.maximum(real_rows, 1)
+def own_share(parts: tuple) -> list[Tensor]:
+    """Return this replica's rows of each part: at least one, as kernels fail on 0."""
+    replica, rows = _replica(), ops.shape(parts[0])[0]
+    index, count = replica.replica_id_in_sync_group, replica.num_replicas_in_sync
+    start, stop = (-(-rows * place // count) for place in (index, index + 1))
+    _HAS_ROWS[replica] = ops.minimum(stop - start, 1)
+    return [part[ops.minimum(start, stop - 1) : stop] for part in parts]
 
 
 def _count(rows: Tensor) -> Tensor:
@@ -110,6 +139,7 @@ def batch_mean(values: list[Tensor], like: Tensor, summed: bool = True) -> list[
     replica = _replica()
     if replica is None:
         return values
-    share = ops.cast(_count(like) / ops.sum(_counts(like)), "float32")
-    terms = [share * ops.stop_gradient(ops.convert_to_tensor(v)) for v in values]
+    share = _count(like) / ops.sum(_counts(like))
+    terms = [ops.stop_gradient(ops.convert_to_tensor(value)) for value in values]
+    terms = [ops.cast(share, term.dtype) * term for term in terms]
     return replica.all_reduce("SUM", terms) if summed else terms

@@ -1,6 +1,7 @@
 """Tensors and variables on any backend."""
 
 import math
+import sys
 from typing import Any, TypeAlias
 
 import keras
@@ -14,6 +15,12 @@ Logs: TypeAlias = dict[str, Tensor]
 BACKEND = keras.backend.backend()
 # TensorFlow reads memory that it does not own only from a multiple of this address.
 ALIGNMENT = 64
+
+
+def is_tf_dataset(x: object) -> bool:
+    """Tell whether `x` is a `tf.data.Dataset`, without importing TensorFlow."""
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(x, tf.data.Dataset)
 
 
 def aligned_empty(shape: Shape) -> np.ndarray:

@@ -6,33 +6,53 @@ from typing import Any
 
 from keras_sparse._data._arrays import ArrayRows
 from keras_sparse._data._batches import (
-    NOT_FINITE,
+    column_names,
     finite,
-    image_shape,
+    map_shape,
     numeric,
     same_layout,
     unpack,
 )
+from keras_sparse._data._feed import Feed
 from keras_sparse._data._mapped import MappedRows, peaks_and_means
+from keras_sparse._data._profile import Profile
 from keras_sparse._data._rows import Rows
+from keras_sparse._data._statistics import Statistics
 from keras_sparse._data._streams import StreamRows
 
 __all__ = [
-    "NOT_FINITE",
     "ArrayRows",
+    "Feed",
     "MappedRows",
+    "Profile",
     "Rows",
+    "Statistics",
+    "column_names",
     "finite",
-    "image_shape",
+    "map_shape",
     "numeric",
     "peaks_and_means",
     "read",
+    "read_packed",
     "same_layout",
     "unpack",
 ]
 
 
-def read(x: Any, sample_weight: Any = None, growth: float = 1) -> Rows:
+def _holds_rows(part: Any) -> bool:
+    is_stream = isinstance(part, Iterable) and not isinstance(part, list | tuple | str)
+    return len(part.shape) > 1 if hasattr(part, "shape") else is_stream
+
+
+def read_packed(x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
+    """As `read`, where `x` may also be Keras's `(x, y, sample_weight)`, or its start."""
+    if isinstance(x, list | tuple) and 0 < len(x) <= 3 and _holds_rows(x[0]):
+        given = zip(unpack(x), (None, y, sample_weight), strict=True)
+        x, y, sample_weight = (a if b is None else b for a, b in given)
+    return read(x, y, sample_weight)
+
+
+def read(x: Any, y: Any = None, sample_weight: Any = None, growth: float = 1) -> Rows:
     """Wrap any input; blocks stay small even if each row grows `growth` times."""
     if isinstance(x, Rows):
         x.allow_for(growth)
@@ -44,7 +64,7 @@ def read(x: Any, sample_weight: Any = None, growth: float = 1) -> Rows:
         )
     is_array = hasattr(x, "shape") or isinstance(x, list | tuple | dict)
     if is_array or not isinstance(x, Iterable):
-        return ArrayRows(x, sample_weight, growth)
+        return ArrayRows(x, y, sample_weight, growth)
     if sample_weight is not None:
         raise ValueError("A stream carries `sample_weight` as each batch's third part.")
     return read(StreamRows(x), growth=growth)

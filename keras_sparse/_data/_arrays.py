@@ -1,26 +1,32 @@
 """Rows that can be read in any order."""
 
+import copy
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from keras_sparse import _backend, _validation
-from keras_sparse._backend import Shape
-from keras_sparse._data._batches import finite, numeric, packed, row_shape
+from keras_sparse import _validation
+from keras_sparse._data import _batches
+from keras_sparse._data._batches import finite, numeric
 from keras_sparse._data._rows import Rows
 
 
 class ArrayRows(Rows):
     """Rows of an array, memory map, sparse matrix, tensor or data frame."""
 
-    def __init__(self, x: Any, sample_weight: Any = None, growth: float = 1) -> None:
-        if hasattr(x, "columns"):
-            self.columns = [str(name) for name in x.columns]
+    def __init__(
+        self, x: Any, y: Any = None, sample_weight: Any = None, growth: float = 1
+    ) -> None:
+        self.columns = _batches.column_names(x)
         self.x = x.tocsr() if hasattr(x, "tocsr") else numeric(x)
-        self.shape = row_shape(self.x.shape)
+        self.shape = _batches.row_shape(self.x.shape)
         self.count = self.x.shape[0]
+        self.target = _batches.target_of(self.x, None if y is x else y)
+        self.has_target = self.target is not None
+        # Where in `x` the rows are, if they are only some of it.
+        self._places: np.ndarray | None = None
         self.allow_for(growth)
         self.weights = None if sample_weight is None else finite(numeric(sample_weight))
         if self.weights is not None and (
@@ -29,12 +35,19 @@ class ArrayRows(Rows):
             rule = f"{self.count} numbers, none negative"
             raise _validation.refuse("sample_weight", rule, self.weights)
 
-    def _positions(self, rows: Any) -> Any:
-        """Return where in `x` these rows are: elsewhere only in a subset."""
-        return rows
+    def subset(self, indices: np.ndarray) -> Self:
+        """Return some of the rows, without copying them."""
+        part = copy.copy(self)
+        part._places, part.count = self._place(indices), len(indices)
+        _batches.row_shape((part.count, *self.shape))
+        return part
 
-    def _take(self, rows: slice | np.ndarray) -> np.ndarray:
-        block = self.x[self._positions(rows)]
+    def _place(self, rows: Any) -> Any:
+        return rows if self._places is None else self._places[rows]
+
+    def take(self, rows: Any, source: Any = None) -> np.ndarray:
+        """Return these rows of `x`, or of another of the arrays, as they are."""
+        block = (self.x if source is None else source)[self._place(rows)]
         return block if isinstance(block, np.ndarray) else block.toarray()
 
     def batch_size(self, usual: int) -> int:
@@ -42,9 +55,10 @@ class ArrayRows(Rows):
         return min(usual, max(16, self.count // 128))
 
     def check_finite(self) -> None:
-        if self.x.dtype.kind == "f":
-            for block in self.raw_blocks():
-                finite(block)
+        for source in (self.x, self.target):
+            if source is not None and source.dtype.kind == "f":
+                for block in self._blocks(source):
+                    finite(block)
 
     def join(self, results: Iterator[np.ndarray]) -> np.ndarray:
         # Filling one array needs half the memory of concatenating.
@@ -57,84 +71,51 @@ class ArrayRows(Rows):
 
     def split(self, share: float) -> tuple[Rows, Rows]:
         share = _validation.number("validation_split", share, "(0, 1)")
-        cut = int(self.count * (1 - share))
-        head, tail = (
-            ArrayRows(
-                self.x[part], None if self.weights is None else self.weights[part]
-            )
-            for part in (slice(cut), slice(cut, None))
-        )
-        head.columns = tail.columns = self.columns
-        return head, tail
+        head, tail = np.split(np.arange(self.count), [int(self.count * (1 - share))])
+        return self.subset(head), self.subset(tail)
+
+    def _blocks(self, source: Any) -> Iterator[np.ndarray]:
+        for start in range(0, self.count, self.block_rows):
+            yield self.take(slice(start, start + self.block_rows), source)
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
-        for start in range(0, self.count, self.block_rows):
-            yield self._take(slice(start, start + self.block_rows))
+        return self._blocks(self.x)
 
     def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
-        step = -(-self.count // count)
-        for start in range(0, self.count, step * self.block_rows):
-            yield self._take(slice(start, start + step * self.block_rows, step))
+        if count >= self.count:
+            return self.raw_blocks()
+        # A fixed stride could fall in step with the data, as on every first token.
+        rows = np.sort(np.random.default_rng(0).choice(self.count, count, False))
+        starts = range(0, count, self.block_rows)
+        return (self.take(rows[start : start + self.block_rows]) for start in starts)
+
+    def targets(self) -> np.ndarray:
+        return self.take(self.order(np.random.default_rng(0))[:256], self.target)
 
     def steps(self, batch_size: int) -> int:
         return -(-self.count // batch_size)
 
-    def _order(self, seed: int | None) -> np.ndarray:
-        order = np.arange(self.count)
-        if seed is not None:
-            np.random.default_rng([seed, self.epoch]).shuffle(order)
-        return order
+    def order(self, random: Any) -> np.ndarray:
+        """Return the rows' indices, shuffled given a generator."""
+        return random.permutation(self.count) if random else np.arange(self.count)
 
-    def _copy_rows(self, rows: np.ndarray, out: np.ndarray) -> None:
-        out = out.reshape(-1, *self.shape)[: len(rows)]
-        if (
-            isinstance(self.x, np.ndarray)
-            and self.x.dtype == out.dtype
-            and self.x.flags.c_contiguous
-        ):
-            # Any other mode goes through a buffer.
-            self.x.take(self._positions(rows), axis=0, out=out, mode="clip")
-        else:
-            out[:] = self._take(rows)
+    def copy_rows(self, rows: np.ndarray, x: Any, weights: Any, *target: Any) -> None:
+        """Write these rows to the start of the float32 buffers of a batch's parts."""
+        weights[: len(rows)] = (
+            1 if self.weights is None else self.take(rows, self.weights)
+        )
+        for source, buffer in zip((self.x, self.target), (x, *target), strict=False):
+            out = buffer[: len(rows)].reshape(-1, *source.shape[1:])
+            is_plain = isinstance(source, np.ndarray) and source.flags.c_contiguous
+            if is_plain and source.dtype == out.dtype:
+                # Any other mode goes through a buffer.
+                source.take(self._place(rows), axis=0, out=out, mode="clip")
+            else:
+                out[:] = self.take(rows, source)
 
-    def groups(
-        self, shape: Shape, batch_size: int, steps: int, seed: int | None
-    ) -> Iterator[list[tuple]]:
-        """Yield the batches of `feed`, `steps` at a time, epoch after epoch.
-
-        Each item lists `(x, weights, count)`: `count` full batches at the start of a
-        buffer that is used again, then any short last batch.
-        """
-        size = steps * batch_size
-        full = _backend.aligned_empty((steps, batch_size, *shape))
-        while True:
-            order = self._order(seed)
-            for start in range(0, self.count, size):
-                rows = order[start : start + size]
-                count, rest = divmod(len(rows), batch_size)
-                self._copy_rows(rows, full)
-                weights = np.ones((steps, batch_size), "float32")
-                if self.weights is not None:
-                    weights.flat[: len(rows)] = self.weights[rows]
-                last = (slice(count, count + 1), slice(rest))
-                parts = [(full, weights, count)] if count else []
-                yield parts + ([(full[last], weights[last], 1)] if rest else [])
-
-    def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
-        return self.feed_with(packed(None, self.weights)[1:], shape, batch_size, seed)
-
-    def feed_with(
-        self, columns: tuple, shape: Shape, batch_size: int, seed: int | None
-    ) -> Any:
-        """As `feed`, with the rows' float32 entries of `columns` in each batch."""
-        size = batch_size * max(1, self.block_rows // batch_size)
-
-        def blocks() -> Iterator[tuple]:
-            order = self._order(seed)
-            for start in range(0, self.count, size):
-                rows = order[start : start + size]
-                x = self._take(rows).astype("float32", copy=False).reshape(-1, *shape)
-                yield x, *(column[rows] for column in columns)
-
-        shapes = [shape, *(() for _ in columns)]
-        return _backend.feed(blocks, shapes, batch_size, self.steps(batch_size))
+    def batches(self, batch_size: int, random: Any) -> Iterator[tuple]:
+        order, targets = self.order(random), [self.target] * self.has_target
+        for start in range(0, self.count, batch_size):
+            rows = order[start : start + batch_size]
+            weights = 1 if self.weights is None else self.take(rows, self.weights)
+            yield self.take(rows), weights, *(self.take(rows, t) for t in targets)

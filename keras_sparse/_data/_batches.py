@@ -12,13 +12,26 @@ from keras_sparse._backend import Shape
 NOT_FINITE = "The input holds NaN or infinite values (or values too large for float32)."
 
 
+def column_names(x: Any) -> list[str] | None:
+    """Return the names of a pandas, Polars or Arrow table's columns, or else None."""
+    names = getattr(x, "column_names", getattr(x, "columns", None))
+    return None if names is None else [str(name) for name in names]
+
+
 def numeric(values: Any) -> np.ndarray:
     """Return `values` as an array of real numbers, without a copy if it is one."""
-    if hasattr(values, "columns"):
-        others = values.select_dtypes(exclude=["number", "bool"]).columns
-        if len(others):
-            raise ValueError(f"The columns {list(others)} do not hold numbers.")
-        return values.to_numpy(dtype="float64", na_value=np.nan)
+    if (names := column_names(values)) is not None:
+        if is_pandas := hasattr(values, "select_dtypes"):
+            others = list(values.select_dtypes(exclude=["number", "bool"]))
+        else:
+            columns = [np.asarray(values[name]) for name in names]
+            pairs = zip(names, columns, strict=True)
+            others = [name for name, column in pairs if column.dtype.kind not in "biuf"]
+        if others:
+            raise ValueError(f"The columns {others} do not hold numbers.")
+        if is_pandas:
+            return values.to_numpy(dtype="float64", na_value=np.nan)
+        return np.stack(columns, axis=1, dtype="float64")
     if keras.ops.is_tensor(values):
         values = keras.ops.convert_to_numpy(values)
     values = np.asarray(values)
@@ -38,17 +51,39 @@ def finite(block: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     return result
 
 
-def unpack(batch: Any) -> tuple[Any, Any]:
-    """Return a batch's inputs and its sample weights, dropping its labels."""
-    x, _, weights = (batch, None, None)
+def unpack(batch: Any) -> tuple[Any, Any, Any]:
+    """Return a batch's inputs, its `y` and its sample weights."""
+    x, y, weights = (batch, None, None)
     if isinstance(batch, tuple | list):
-        x, _, weights = keras.utils.unpack_x_y_sample_weight(batch)
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
     if isinstance(x, dict):
         if "image" not in x and len(x) != 1:
             rule = "a dict with the key 'image', or with one key"
             raise _validation.refuse("batch", rule, list(x))
         x = x["image"] if "image" in x else next(iter(x.values()))
-    return x, weights
+    return x, y, weights
+
+
+def target_of(x: Any, y: Any) -> Any:
+    """Return `y` if it holds rows to reconstruct from `x`: not labels, and not `x`."""
+    shape = tuple(getattr(y, "shape", ()))
+    if y is x or len(shape) < 2 or not same_layout(shape[1:], x.shape[1:]):
+        return None
+    if shape[0] != x.shape[0]:
+        raise ValueError(f"`x` has {x.shape[0]} rows, and its target `y` {shape[0]}.")
+    if hasattr(y, "tocsr"):
+        return y.tocsr()
+    if column_names(y) is None and np.asarray(y[:1]).dtype.kind in "OSU":
+        return None
+    y = numeric(y)
+    head = y[:1024].reshape(-1, math.prod(shape[1:]))
+    # Labels can have the shape of a narrow table's rows.
+    is_whole = not (head % 1).any() and head.min() >= 0
+    if is_whole and (head.shape[1] == 1 or (head.sum(axis=1) == 1).all()):
+        return None
+    # Comparing the first rows first spares reading all of a memory map.
+    same = isinstance(x, np.ndarray) and np.array_equal(x[:1024].ravel(), head.ravel())
+    return None if same and all(map(np.array_equal, x.reshape(shape), y)) else y
 
 
 def same_layout(given: Shape, known: Shape) -> bool:
@@ -58,27 +93,28 @@ def same_layout(given: Shape, known: Shape) -> bool:
     return sides[0] == sides[1] or (flat and math.prod(given) == math.prod(known))
 
 
-def image_shape(shape: Shape, smallest: int) -> Shape:
-    """Return `(height, width, channels)` for rows that are unmistakably images."""
+def map_shape(shape: Shape, rank: int, smallest: Any = 1) -> Shape:
+    """Return `(*sides, channels)` for rows that unmistakably have `rank` sides."""
     # Without a channel axis, a long thin row is as likely (steps, channels).
-    is_grey = len(shape) == 2 and min(shape) >= 8 and max(shape) <= 2 * min(shape)
-    if not (is_grey or len(shape) == 3):
+    is_square = min(shape) >= 8 and max(shape) <= 2 * min(shape)
+    if len(shape) != rank + 1 and not (len(shape) == rank and is_square):
+        kind = (
+            "signals, (rows, steps",
+            "images, (rows, height, width",
+            "volumes, (rows, depth, height, width",
+        )[rank - 1]
         raise ValueError(
-            "This takes images, (rows, height, width, channels), and neither flat rows "
-            "nor sequences (rows, steps, channels). For grey images, add the channel "
-            f"axis with x[..., None]. Received rows of shape {shape}."
+            f"This takes {kind}, channels). For one channel, add its axis with "
+            "x[..., None]. For sequences (rows, steps, channels), give `rank=1`. "
+            f"Received rows of shape {shape}."
         )
-    if min(shape[:2]) < smallest:
+    if np.any(np.less(shape[:rank], smallest)):
+        least = "x".join(map(str, np.broadcast_to(smallest, rank)))
         raise ValueError(
-            f"The images must be at least {smallest}x{smallest}, with their channels "
-            f"last. Received rows of shape {shape}."
+            f"The rows must be at least {least}, with their channels last. "
+            f"Received rows of shape {shape}."
         )
-    return (*shape, 1)[:3]
-
-
-def packed(x: Any, weights: Any) -> tuple:
-    # Keras drops the weights of a batch that has no labels.
-    return (x,) if weights is None else (x, weights, weights)
+    return (*shape, 1)[: rank + 1]
 
 
 def row_shape(shape: Shape) -> Shape:

@@ -1,5 +1,6 @@
 """Rows that are computed from other rows as they are read."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -27,17 +28,23 @@ class MappedRows(Rows):
         source: The rows to read. None of them is used up.
         given: The row shape that `function` takes.
         function: From a block of such rows to a block of new ones.
+        shape: The shape of a new row.
         growth: About how many times its size a row takes inside `function`.
+        per_row: How many new rows each one gives.
     """
 
     def __init__(
-        self, source: Rows, given: Shape, function: Callable, growth: float
+        self,
+        source: Rows,
+        given: Shape,
+        function: Callable,
+        shape: Shape,
+        growth: float,
+        per_row: int = 1,
     ) -> None:
         self.source, self.given, self.function = source, given, function
-        self.shape = given
-        self.allow_for(growth)
-        self.per_row, *shape = next(self._map([source.sample(1)[:1]])).shape
-        self.shape = tuple(shape)
+        self.shape, self.per_row = shape, per_row
+        self.allow_for(growth * math.prod(given) / math.prod(shape))
 
     def _map(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for block in blocks:

@@ -21,13 +21,12 @@ class Rows:
         columns: A data frame's column names, or None.
         endless: Whether the rows are known never to end.
         one_shot: Whether they can be read only once.
-        epoch: Set during a fit, so that the order of rows follows from the epoch.
+        has_target: Whether they come with other rows to reconstruct.
     """
 
     shape: Shape
     columns: list[str] | None = None
-    endless = one_shot = False
-    epoch = 0
+    endless = one_shot = has_target = False
     block_rows = BLOCK_VALUES
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
@@ -35,23 +34,31 @@ class Rows:
         raise NotImplementedError
 
     def survey(self) -> Iterator[np.ndarray]:
-        """Yield all rows if they are known to end, else a prefix; none is used up."""
+        """Yield all rows if they can be read again, else a prefix; none is used up."""
         return self.raw_blocks()
 
     def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
-        """Yield about `count` rows in all; none is used up."""
+        """Yield at most about `count` random rows of the survey, always the same."""
         raise NotImplementedError
 
     def sample(self, count: int) -> np.ndarray:
         """Return the rows of `sample_blocks`, as finite float32."""
         return finite(np.concatenate(list(self.sample_blocks(count))))
 
+    def glance(self, count: int) -> np.ndarray:
+        """As `sample`, but the first rows where a random draw would read them all."""
+        return self.sample(count)
+
     def steps(self, batch_size: int) -> int | None:
         """Return the number of batches in a pass, if that is known."""
         raise NotImplementedError
 
-    def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
-        """Return what Keras's `fit` reads: rows of `shape`, shuffled given a seed."""
+    def batches(self, batch_size: int, random: Any) -> Iterator[tuple]:
+        """Yield a pass of `(x, weights[, target])`, shuffled given a generator."""
+        raise NotImplementedError
+
+    def targets(self) -> np.ndarray:
+        """Return some of the rows to reconstruct, given `has_target`."""
         raise NotImplementedError
 
     def allow_for(self, growth: float) -> None:

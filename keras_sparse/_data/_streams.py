@@ -1,150 +1,203 @@
 """Rows that arrive batch by batch."""
 
+import collections
 import copy
-import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_sparse import _backend
-from keras_sparse._backend import Shape
-from keras_sparse._data._batches import (
-    NOT_FINITE,
-    finite,
-    numeric,
-    packed,
-    row_shape,
-    unpack,
-)
+from keras_sparse._data._batches import finite, numeric, row_shape, target_of, unpack
 from keras_sparse._data._rows import Rows
 
-PREFIX_ROWS = 10_000
+# How far to look into a stream that is endless or one-shot, and one that may be.
+PREFIX_ROWS, UNKNOWN_ROWS = 10_000, 1_000_000
+# The values in the sample that a survey keeps on its way, and the most in any.
+SAMPLE_VALUES, MOST_SAMPLE_VALUES = 2**21, 2**26
 
 
 class StreamRows(Rows):
     """Rows of a batched `tf.data.Dataset`, `PyDataset`, data loader or generator."""
 
-    def __init__(self, batches: Any) -> None:
-        self.batches = batches
+    def __init__(self, source: Any) -> None:
+        self.source = source
         self.length: int | None = None
-        self.read_to_the_end = False
-        self.one_shot = isinstance(batches, Iterator)
-        if self.one_shot:
-            self._head: list[Any] = []
-            self._rest, self._started, self.batches = batches, False, self._replay()
-        elif _backend.is_tf_dataset(batches):
-            cardinality = int(batches.cardinality())
+        self.one_shot = isinstance(source, Iterator)
+        self._head: list[Any] = []
+        if _backend.is_tf_dataset(source):
+            cardinality = int(source.cardinality())
             self.endless = cardinality == -1
             self.length = cardinality if cardinality >= 0 else None
-            if any(spec.shape.rank == 0 for spec in _specs(batches)):
+            if any(s.shape.rank == 0 for s in keras.tree.flatten(source.element_spec)):
                 raise ValueError("The data set is not batched: call `.batch(128)`.")
-        elif isinstance(batches, keras.utils.PyDataset):
-            self.length = batches.num_batches
+        elif isinstance(source, keras.utils.PyDataset):
+            self.length = source.num_batches
             self.endless = self.length is None
-        elif hasattr(batches, "__len__"):
-            self.length = len(batches)
-        self.shape = row_shape(next(self._prefix(1), np.empty(0)).shape)
+        elif hasattr(source, "__len__"):
+            self.length = len(source)
+        x, y, _ = unpack(next(self._look(), np.empty(0)))
+        x = numeric(x)
+        self.shape, self._first_rows = row_shape(x.shape), len(x)
+        self._targets = target_of(x, y)
+        self.has_target = self._targets is not None
+        self._reach = math.inf if self.length else UNKNOWN_ROWS
+        if self.endless or self.one_shot:
+            self._reach = PREFIX_ROWS
+        self._sample, self._sampled = np.empty(0), 0
 
-    def _peek(self) -> Iterator[Any]:
-        """Yield a generator's first batches, and keep them for `_replay`."""
+    def _read(self, random: Any = None) -> Iterator[Any]:
+        """Yield a pass of batches, as the source gives them."""
+        if _backend.is_tf_dataset(self.source):
+            yield from self.source.as_numpy_iterator()
+        elif isinstance(self.source, keras.utils.PyDataset):
+            order: Any = range(self.length) if self.length else itertools.count()
+            order = (
+                random.permutation(order).tolist() if random and self.length else order
+            )
+            yield from _fetched(self.source, order)
+        else:
+            while self._head:
+                yield self._head.pop(0)
+            # `yield from` would close a generator that a later pass goes on with.
+            for batch in self.source:  # noqa: UP028
+                yield batch
+
+    def _look(self) -> Iterator[Any]:
+        """As `_read`, but keep a generator's batches for it."""
+        if not self.one_shot:
+            yield from self._read()
+            return
         yield from self._head[:]
-        for batch in () if self._started else self._rest:
+        for batch in self.source:
             # A generator may fill one buffer again and again.
             self._head.append(copy.deepcopy(batch))
             yield self._head[-1]
 
-    def _replay(self) -> Iterator[Any]:
-        self._started = True
-        yield from self._head
-        yield from self._rest
-
-    def _prefix(self, count: int) -> Iterator[np.ndarray]:
-        for batch in self._peek() if self.one_shot else self.batches:
-            block = numeric(unpack(batch)[0])
-            yield block
-            count -= len(block)
-            if count <= 0:
+    def _blocks(self, batches: Iterable, count: float) -> Iterator[np.ndarray]:
+        for batch in batches:
+            if len(block := numeric(unpack(batch)[0])):
+                yield block
+            if (count := count - len(block)) <= 0:
                 return
 
-    def raw_blocks(self) -> Iterator[np.ndarray]:
-        batches = self.batches
-        if _backend.is_tf_dataset(batches):
-            # A user's small batches would each pay for a call of their own.
-            batches = batches.map(_inputs).rebatch(self.block_rows)
-        blocks = (numeric(unpack(batch)[0]) for batch in batches)
-        return (block for block in blocks if len(block))
+    def _large(self, batches: Iterable) -> Iterable:
+        if not _backend.is_tf_dataset(self.source):
+            return batches
+        # A user's small batches would each pay for a call of their own.
+        return self.source.map(lambda *parts: unpack(parts)[0]).rebatch(self.block_rows)
 
-    def survey(self) -> Iterator[np.ndarray]:
-        return self.raw_blocks() if self.length else self._prefix(PREFIX_ROWS)
+    def raw_blocks(self) -> Iterator[np.ndarray]:
+        return self._blocks(self._large(self._read()), math.inf)
+
+    def survey(self, count: int = 0) -> Iterator[np.ndarray]:
+        """As for all rows, and keep a random sample of at least `count` on the way."""
+        width, random = math.prod(self.shape), np.random.default_rng(0)
+        count = max(count, min(4096, SAMPLE_VALUES // width), 64)
+        kept, seen = None, 0
+        for block in self._blocks(self._large(self._look()), self._reach):
+            if kept is None:
+                kept = np.empty((count, *self.shape), block.dtype)
+            # Reservoir sampling: row `n` takes a random one of `n` places.
+            numbers = seen + np.arange(len(block))
+            places = np.where(numbers < count, numbers, random.integers(numbers + 1))
+            kept[places[places < count]] = block[places < count]
+            seen += len(block)
+            yield block
+        assert kept is not None
+        self._sample, self._sampled = random.permutation(kept[:seen]), count
 
     def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
-        return self._prefix(count)
+        count = min(count, max(64, MOST_SAMPLE_VALUES // math.prod(self.shape)))
+        if count > self._sampled:
+            collections.deque(self.survey(count), 0)
+        return iter([self._sample[:count]])
+
+    def glance(self, count: int) -> np.ndarray:
+        return finite(np.concatenate(list(self._blocks(self._look(), count)))[:count])
+
+    def targets(self) -> np.ndarray:
+        return self._targets
+
+    def labels(self) -> Iterator[Any]:
+        """Yield the `y` of each batch of the survey."""
+        count = None if self.length else max(1, int(self._reach) // self._first_rows)
+        return (unpack(batch)[1] for batch in itertools.islice(self._look(), count))
+
+    def mapped(self, function: Callable) -> Any:
+        """Return the stream for a stock model, with `function` applied to each batch."""
+        if self.one_shot:
+            return (function(batch) for batch in self._read())
+        return _Mapped(self, function)
 
     def steps(self, batch_size: int) -> int | None:
         return self.length
 
     def check_passes(self, passes: int, steps: int | None, name: str) -> None:
         super().check_passes(passes, steps, name)
-        self.read_to_the_end = steps is None
+        if self._reach == UNKNOWN_ROWS:
+            # A survey may go as far as the fit is going to.
+            read = steps * passes * self._first_rows if steps else math.inf
+            self._reach = max(read, PREFIX_ROWS)
 
-    def feed(self, shape: Shape, batch_size: int, seed: int | None = None) -> Any:
-        shared = _backend.data_shards()[0] > 1
-        if _backend.is_tf_dataset(self.batches) and not shared:
-            return self.batches.map(functools.partial(_tf_batch, shape))
-
-        def prepare(batch: Any) -> tuple:
-            x, weights = unpack(batch)
-            weights = None if weights is None else finite(numeric(weights))
-            return packed(finite(numeric(x)).reshape(-1, *shape), weights)
-
-        if isinstance(self.batches, keras.utils.PyDataset) and not shared:
-            return _Mapped(self.batches, prepare)
-        if self.one_shot:
-            return (_backend.sharded(prepare(batch)) for batch in self.batches)
-        if self.length is None and self.read_to_the_end:
-            self.length = sum(1 for _ in self.batches)
-        # With no known end, the number of steps says when to stop.
-        passes = [self.batches] if self.length else itertools.repeat(self.batches)
-        batches = _backend.InOrder(
-            lambda: map(prepare, itertools.chain.from_iterable(passes)), self.length
-        )
-        batches.on_epoch_end = getattr(self.batches, "on_epoch_end", tuple)
-        return batches
+    def batches(self, batch_size: int, random: Any) -> Iterator[tuple]:
+        getattr(self.source, "on_epoch_begin", tuple)()
+        count = 0
+        for x, y, weights in map(unpack, self._read(random)):
+            if len(x := numeric(x)):
+                count, target = count + 1, target_of(x, y)
+                weights = 1 if weights is None else numeric(weights)
+                yield (x, weights) if target is None else (x, weights, target)
+        getattr(self.source, "on_epoch_end", tuple)()
+        self.length = None if self.one_shot else count
 
 
-def _inputs(*batch: Any) -> Any:
-    return unpack(batch)[0]
-
-
-def _specs(dataset: Any) -> list:
-    return keras.tree.flatten(dataset.element_spec)
-
-
-def _tf_batch(shape: Shape, *batch: Any) -> tuple:
-    import tensorflow as tf
-
-    x, weights = unpack(batch)
-    x = tf.debugging.assert_all_finite(tf.cast(x, "float32"), NOT_FINITE)
-    return packed(tf.reshape(x, (tf.shape(x)[0], *shape)), weights)
+def _fetched(source: keras.utils.PyDataset, order: Iterable[int]) -> Iterator[Any]:
+    """Yield a data set's batches in this order, read ahead if it has `workers`."""
+    if source.workers <= 1:
+        yield from map(source.__getitem__, order)
+        return
+    with ThreadPoolExecutor(source.workers) as pool:
+        jobs = (pool.submit(source.__getitem__, index) for index in order)
+        ahead = collections.deque(itertools.islice(jobs, source.max_queue_size))
+        while ahead:
+            ahead.extend(itertools.islice(jobs, 1))
+            yield ahead.popleft().result()
 
 
 class _Mapped(keras.utils.PyDataset):
-    """A `PyDataset` with a function applied to each batch."""
+    """A stream that can be read again, with a function applied to each batch."""
 
-    def __init__(self, source: keras.utils.PyDataset, function: Callable) -> None:
-        super().__init__(
-            source.workers, source.use_multiprocessing, source.max_queue_size
-        )
-        self.source, self.function = source, function
-        self.on_epoch_begin = source.on_epoch_begin
-        self.on_epoch_end = source.on_epoch_end
+    def __init__(self, rows: StreamRows, function: Callable) -> None:
+        source, self.function = rows.source, function
+        self.source = source
+        if isinstance(source, keras.utils.PyDataset):
+            super().__init__(
+                source.workers, source.use_multiprocessing, source.max_queue_size
+            )
+            self.on_epoch_end = source.on_epoch_end
+        else:
+            super().__init__()
+        self.count = rows.length or (None if rows.endless else sum(1 for _ in source))
+        self.batches: Iterator = iter(())
 
     @property
     def num_batches(self) -> int | None:
-        return self.source.num_batches
+        return self.count
 
-    def __getitem__(self, index: int) -> tuple:
-        return self.function(self.source[index])
+    def on_epoch_begin(self) -> None:
+        self.batches = iter(())
+        getattr(self.source, "on_epoch_begin", tuple)()
+
+    def __getitem__(self, index: int) -> Any:
+        if isinstance(self.source, keras.utils.PyDataset):
+            return self.function(self.source[index])
+        # A loader has no indices, and keeps an order of its own.
+        if (batch := next(self.batches, None)) is None:
+            self.batches = iter(self.source)
+            batch = next(self.batches)
+        return self.function(batch)

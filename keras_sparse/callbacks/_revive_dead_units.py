@@ -4,7 +4,6 @@ import keras
 
 from keras_sparse import _validation
 from keras_sparse._backend import Logs
-from keras_sparse.models import DenseCoder
 
 
 class ReviveDeadUnits(keras.callbacks.Callback):
@@ -33,8 +32,7 @@ class ReviveDeadUnits(keras.callbacks.Callback):
         self.until = _validation.number("until", until, "(0, 1]")
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        coders = getattr(self.model, "coders", [self.model])
-        if not any(isinstance(coder, DenseCoder) for coder in coders):
+        if not any(c.can("reset_units") for c in getattr(self.model, "stages", [])):
             raise ValueError("ReviveDeadUnits works on a coder with dense units.")
         self._dead: list[int] = []
 
@@ -42,7 +40,7 @@ class ReviveDeadUnits(keras.callbacks.Callback):
         stage = self.model.training_stage
         done = epoch - stage.epochs.start
         in_time = 0 < done <= self.until * len(stage.epochs)
-        if not (in_time and isinstance(stage.coder, DenseCoder)):
+        if not (in_time and stage.coder.can("reset_units")):
             self._dead = []
         if self._dead:
             stage.coder.reset_units(self._dead, stage.sample)

@@ -10,7 +10,7 @@ from keras_sparse import _validation
 from keras_sparse._backend import Logs
 from keras_sparse.callbacks._freeze_layers import _all_layers
 from keras_sparse.layers import SparseTargetEncoder
-from keras_sparse.models import SparseAutoAssociator
+from keras_sparse.models import Coder
 
 
 class SparsitySchedule(keras.callbacks.Callback):
@@ -48,7 +48,7 @@ class SparsitySchedule(keras.callbacks.Callback):
         self.per_stage = None if per_stage is None else _factors("per_stage", per_stage)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        stages = getattr(self.model, "coders", [self.model])
+        stages = self.model.stages if isinstance(self.model, Coder) else [self.model]
         self._factor = 1.0
         self._targets = [_scalable(stage) for stage in stages]
         if not any(self._targets):
@@ -96,6 +96,6 @@ def _factors(name: str, values: Any) -> list[float]:
 
 
 def _scalable(model: keras.Model) -> list[Any]:
-    if isinstance(model, SparseAutoAssociator):
-        return [model] if model.rule and model.sparsify == "target" else []
+    if isinstance(model, Coder) and model.can("scale_sparsity"):
+        return [model]
     return [x for x in _all_layers(model) if isinstance(x, SparseTargetEncoder)]

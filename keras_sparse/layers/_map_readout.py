@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_sparse import _validation
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers import _windows
 
@@ -15,33 +16,36 @@ class MapReadout(keras.layers.Layer):
     """Paints an image with each unit's atom, at each place of the unit's map.
 
     Args:
-        image_shape: `(height, width, channels)` of the output.
-        atom_size: The side of an atom: what one place of a map sees of the image.
+        image_shape: `(*sides, channels)` of the output.
+        atom_size: The sides of an atom: what one place of a map sees of the image.
         stride: The pixels between two places of a map.
         margin: The pixels by which the first atom overhangs the image.
         kernel_initializer: How the atoms start.
 
     Attributes:
-        rest: The maps that paint nothing but the bias, `(height, width, units)`.
+        rest: The maps that paint nothing but the bias, `(*sides, units)`.
     """
 
     def __init__(
         self,
         image_shape: Shape,
-        atom_size: int,
-        stride: int,
-        margin: int,
+        atom_size: Any,
+        stride: Any,
+        margin: Any,
         kernel_initializer: Any = "zeros",
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.image_shape = tuple(image_shape)
-        self.atom_size, self.stride, self.margin = atom_size, stride, margin
+        self.atom_size, self.stride, self.margin = (
+            _validation.sizes("sizes", sizes, len(image_shape) - 1, 0)
+            for sizes in (atom_size, stride, margin)
+        )
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Shape) -> None:
         units, channels = input_shape[-1], self.image_shape[-1]
-        shape = (units, self.atom_size, self.atom_size, channels)
+        shape = (units, *self.atom_size, channels)
         self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
         self.bias = self.add_weight((channels,), "zeros", name="bias")
         self.rest = self.add_weight(
@@ -49,13 +53,13 @@ class MapReadout(keras.layers.Layer):
         )
 
     def _finished(self, canvas: Tensor) -> Tensor:
-        return _windows.cropped(canvas, self.margin, *self.image_shape[:2]) + self.bias
+        return _windows.cropped(canvas, self.margin, self.image_shape[:-1]) + self.bias
 
     def call(self, inputs: Tensor) -> Tensor:
         units, *atom = self.kernel.shape
         codes = ops.reshape(inputs - self.rest, (-1, units))
         windows = ops.matmul(codes, ops.reshape(self.kernel, (units, -1)))
-        windows = ops.reshape(windows, (-1, *inputs.shape[1:3], *atom))
+        windows = ops.reshape(windows, (-1, *inputs.shape[1:-1], *atom))
         return self._finished(_windows.overlap_add(windows, self.stride))
 
     def paint(self, values: Tensor, position: tuple, count: Tensor) -> Tensor:
@@ -63,21 +67,21 @@ class MapReadout(keras.layers.Layer):
 
         Args:
             values: Each unit's values, `(units, winners)`.
-            position: Their images, rows and columns, each of that shape.
-            count: The number of images.
+            position: Their rows and places, as `Tiling.position` gives them.
+            count: The number of rows.
         """
-        units, side, _, depth = self.kernel.shape
-        height, width = ((n - 1) * self.stride + side for n in self.rest.shape[:2])
-        image, down, across = position
-        corners = (image * height + down * self.stride) * width + across * self.stride
-        # Runs of pixels that always stay together are added as one.
-        run = math.gcd(side, self.stride)
-        window = _windows.grid(side, side // run, width // run)
+        units, *atom, depth = self.kernel.shape
+        sides = _windows.covered(self.rest.shape[:-1], self.atom_size, self.stride)
+        place = [at * step for at, step in zip(position[1], self.stride, strict=True)]
+        corners = _windows.flat(position[0], place, sides)
+        # Runs of points that always stay together are added as one.
+        run = math.gcd(atom[-1], self.stride[-1])
+        window = _windows.grid(atom, sides)[::run] // run
         entries = ops.reshape(ops.add(corners[..., None] // run, window), (-1,))
         strokes = values[..., None] * ops.reshape(self.kernel, (units, 1, -1))
         strokes = ops.reshape(strokes, (-1, run * depth))
-        canvas = ops.segment_sum(strokes, entries, count * height * width // run)
-        return self._finished(ops.reshape(canvas, (-1, height, width, depth)))
+        canvas = ops.segment_sum(strokes, entries, count * (math.prod(sides) // run))
+        return self._finished(ops.reshape(canvas, (-1, *sides, depth)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], *self.image_shape)

@@ -26,6 +26,10 @@ class Neighbourhood(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         return ops.matmul(inputs, self.matrix)
 
+    def extend_steps(self, steps: list) -> None:
+        kernel, bias = (values @ self.matrix for values in steps[-1][:2])
+        steps[-1] = steps[-1]._replace(kernel=kernel, bias=bias)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_sparse import _backend
 from keras_sparse._backend import Shape, Tensor
 
 
@@ -28,9 +29,9 @@ class Readout(keras.layers.Layer):
         rest: The code that contributes nothing. Measuring from a cancelled unit's
             value keeps the many silent units from all acting as one large bias.
         max_norm: The limit on each row of an untied kernel, or None.
-        tied: Whether the kernel is an encoder's, `(features, units)`. To share it,
-            set `kernel` before the layer is built.
+        tied: Whether the kernel is laid out as an encoder's, `(features, units)`.
         kernel_initializer: How a kernel of its own starts.
+        source: The `Dense` layer whose kernel a tied one shares.
     """
 
     def __init__(
@@ -40,15 +41,22 @@ class Readout(keras.layers.Layer):
         max_norm: float | None = None,
         tied: bool = False,
         kernel_initializer: Any = "zeros",
+        source: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.features, self.rest, self.max_norm = features, rest, max_norm
         self.tied = tied
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        if isinstance(source, dict):
+            source = keras.saving.deserialize_keras_object(source)
+        # Out of Keras's sight, or the source's bias would be a weight of this layer.
+        self._source = lambda: source
 
     def build(self, input_shape: Shape) -> None:
-        if not hasattr(self, "kernel"):
+        if source := self._source():
+            self.kernel = source.kernel
+        else:
             shape = (input_shape[-1], self.features)
             limit = _RowLimit(self.max_norm) if self.max_norm else None
             self.kernel = self.add_weight(
@@ -71,6 +79,7 @@ class Readout(keras.layers.Layer):
         return (*input_shape[:-1], self.features)
 
     def get_config(self) -> dict[str, Any]:
+        source = self._source()
         return {
             **super().get_config(),
             "features": self.features,
@@ -78,4 +87,5 @@ class Readout(keras.layers.Layer):
             "max_norm": self.max_norm,
             "tied": self.tied,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "source": source and _backend.undocumented.serialize_shared(source),
         }

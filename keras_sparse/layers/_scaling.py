@@ -1,55 +1,19 @@
 """The layers that take a coder's input to a standard scale, and back."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _data
+from keras_sparse import _backend, _data, _steps
 from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers._sparsify import BOUNDS
 
-# How many times larger or smaller than the training rows a new row must be to
-# count as being on another scale: well short of 255, well past ordinary variation.
-SCALE_TOLERANCE = 8.0
-
-
-def _peaks(rows: np.ndarray) -> np.ndarray:
-    """Some rows' largest magnitudes, leaving out blank rows, which fit any scale."""
-    rows = rows[:: 1 + len(rows) // 256]
-    peaks = np.abs(rows).reshape(len(rows), -1).max(axis=1)
-    return peaks[peaks > 0]
-
-
-def _outside(rows: np.ndarray, low: Any, high: Any, ranges: float) -> np.ndarray:
-    """Tell which values lie this many times the range, if there is one, beyond it."""
-    margin = np.where(high > low, ranges * (high - low), np.inf)
-    return (rows < low - margin) | (rows > high + margin)
-
-
-class _Moments:
-    """The mean, variance and range of each column, gathered block by block."""
-
-    def __init__(self, blocks: Iterable[np.ndarray], width: int) -> None:
-        count, self.exact_in_float32 = 0, True
-        self.mean, spread = np.zeros(width), np.zeros(width)
-        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
-        self.peaks = []
-        for block in blocks:
-            self.peaks.append(_peaks(_data.finite(block)))
-            self.exact_in_float32 &= np.can_cast(block.dtype, "float32")
-            block = block.reshape(-1, width)
-            self.low = np.minimum(self.low, block.min(axis=0))
-            self.high = np.maximum(self.high, block.max(axis=0))
-            mean = block.mean(axis=0, dtype="float64")
-            centred, shift = block - mean, mean - self.mean
-            share = len(block) / (count + len(block))
-            spread += np.einsum("ij,ij->j", centred, centred) + shift**2 * count * share
-            self.mean += shift * share
-            count += len(block)
-        self.variance = np.where(self.high > self.low, spread / count, 0)
+# In training, a value counts for no more than this many ranges beyond the usual range.
+MARGIN = 3.0
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -65,12 +29,14 @@ class InputScaling(keras.layers.Layer):
     def __init__(self, mode: str | None, total_variance: float, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.mode, self.total_variance = mode, total_variance
+        # The later layers of its encoder that a decoder shares, out of Keras's sight.
+        self.shared: Callable[[], list[keras.Layer]] = list
 
     def build(self, input_shape: Shape) -> None:
         def statistic(name: str, start: str, shape: Shape) -> keras.Variable:
             return self.add_weight(shape, start, trainable=False, name=name)
 
-        shape = tuple(input_shape[1:])
+        shape = tuple(input_shape[-1:] if None in input_shape[1:] else input_shape[1:])
         self.offset = statistic("offset", "zeros", shape)
         self.scale = statistic("scale", "ones", shape)
         self.low = statistic("low", "zeros", shape)
@@ -84,7 +50,7 @@ class InputScaling(keras.layers.Layer):
     def adapt(self, rows: _data.Rows, bounds: tuple[float, float] | None) -> None:
         """Set the statistics. Unscaled rows must lie within `bounds`, if given."""
         shape = self.offset.shape
-        data = _Moments(rows.survey(), int(np.prod(shape)))
+        data = _data.Statistics(rows, math.prod(shape), self.mode)
         low, high, variance = data.low, data.high, data.variance
         if self.mode != "feature":
             low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
@@ -107,45 +73,44 @@ class InputScaling(keras.layers.Layer):
         if self.mode:
             scale = np.sqrt(variance * np.count_nonzero(variance) / self.total_variance)
             self.offset.assign(data.mean.reshape(shape))
-            self.scale.assign(np.where(scale > 0, scale, 1).reshape(shape))
+            # A constant's rounding grows with its size.
+            constant = np.maximum(1, abs(data.mean) if self.mode == "feature" else 1)
+            self.scale.assign(np.where(scale > 0, scale, constant).reshape(shape))
         self.low.assign(low.reshape(shape))
         self.high.assign(high.reshape(shape))
-        peaks = np.concatenate(data.peaks)
-        self.usual_peaks.assign(
-            np.quantile(peaks, [0.01, 0.99]) if len(peaks) else [0, 0]
-        )
+        self.usual_peaks.assign(data.usual_peaks)
         self.adapted.assign(1.0)
 
-    def mismatch(self, rows: np.ndarray) -> str | None:
-        """Say how the scale of `rows` differs from the training data's, if it does."""
-        least, most = to_numpy(self.usual_peaks)
-        low, high = to_numpy(self.low), to_numpy(self.high)
-        peaks = np.sort(_peaks(rows))
-        if not most or not len(peaks):
-            return None
-        typical, what = peaks[len(peaks) // 2], "This input"
-        fits = least / SCALE_TOLERANCE <= typical <= most * SCALE_TOLERANCE
-        # The same size, but shifted: [-1, 1] for [0, 1].
-        fits = fits and _outside(rows, low.min(), high.max(), 0.25).mean() < 0.25
-        if fits and self.mode == "feature" and rows[0].size == low.size:
-            rows, low, high = rows.reshape(len(rows), -1), low.ravel(), high.ravel()
-            shares = _outside(rows, low, high, SCALE_TOLERANCE).mean(axis=0)
-            fits, worst = shares.max() <= 0.5, shares.argmax()
-            rows, low, high = rows[:, worst], low[worst], high[worst]
-            what = f"Feature {worst} of this input"
-        if fits:
-            return None
-        return (
-            f"{what} is on another scale, from {rows.min():.4g} to "
-            f"{rows.max():.4g}, than the data that the coder was trained on, from "
-            f"{low.min():.4g} to {high.max():.4g}. "
-            "Rescale the input, or call `adapt` on it."
-        )
+    def tamed(self, x: Tensor) -> Tensor:
+        """Return `x` with its wild values clipped, so that none can upset a fit."""
+        if not self.mode:
+            return x
+        margin = ops.where(self.high > self.low, MARGIN * (self.high - self.low), 1e38)
+        return ops.minimum(ops.maximum(x, self.low - margin), self.high + margin)
+
+    def deviations(self) -> Tensor:
+        """Return each feature's standard deviation, or 1 if all share a unit."""
+        share = self.total_variance / math.prod(self.scale.shape)
+        return self.scale * math.sqrt(share) if self.mode == "feature" else 1.0
+
+    def profile(self, columns: list[str] | None) -> _data.Profile:
+        """Return what later input is checked against."""
+        low, high, peaks = map(_backend.view, (self.low, self.high, self.usual_peaks))
+        if self.mode != "feature":
+            low, high = low.min(), high.max()
+        return _data.Profile(low, high, peaks, columns)
+
+    def extend_steps(self, steps: list) -> None:
+        offset, scale = to_numpy(self.offset), to_numpy(self.scale)
+        variance = self.total_variance / offset.size if self.mode else 1.0
+        steps.append(_steps.Scale(offset, scale, variance))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
+        for layer in self.shared():
+            _backend.undocumented.serialize_shared(layer)
         config = {"mode": self.mode, "total_variance": self.total_variance}
         return {**super().get_config(), **config}
 

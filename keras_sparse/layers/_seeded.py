@@ -19,10 +19,14 @@ class SeededLayer(keras.layers.Layer):
         return input_shape
 
     def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
         store["seed_state"] = _backend.to_numpy(self.seed_generator.state)
 
     def load_own_variables(self, store: Any) -> None:
         self.seed_generator.state.assign(store["seed_state"][...])
+        # Files of 0.1.0 hold the stream alone.
+        for index, weight in enumerate(self.weights[: len(store.keys()) - 1]):
+            weight.assign(store[str(index)][...])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "seed": self.seed}

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _validation, rules
+from keras_sparse import _steps, _validation, rules
 from keras_sparse._backend import Tensor
 from keras_sparse.layers._seeded import SeededLayer
 
@@ -47,6 +47,9 @@ class Sparsify(SeededLayer):
         """Return each entry's squared distance from its sparse target, held fixed."""
         target = ops.stop_gradient(self(codes, training=training))
         return ops.square(ops.cast(codes, "float32") - ops.cast(target, "float32"))
+
+    def extend_steps(self, steps: list) -> None:
+        steps.append(_steps.Sparsify(self.rule, self.bounds))
 
     def get_config(self) -> dict[str, Any]:
         rule = keras.saving.serialize_keras_object(self.rule)

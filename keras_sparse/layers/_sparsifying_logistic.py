@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_sparse import _backend, _validation
+from keras_sparse import _backend, _steps, _validation
 from keras_sparse._backend import Shape, Tensor
 from keras_sparse.layers._recurrence import log_zetas
 
@@ -141,3 +141,7 @@ class SparsifyingLogistic(keras.layers.Layer):
             "saturation": self.saturation,
             "trainable_threshold": self.trainable_threshold,
         }
+
+    def extend_steps(self, steps: list) -> None:
+        shift = _backend.to_numpy(self.fixed_thresholds())
+        steps.append(_steps.Activation("sigmoid", self.beta, shift))

@@ -1,5 +1,6 @@
 """The layers that join a coder's encoder and decoder into a stack."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend
-from keras_sparse._backend import Shape, Tensor
+from keras_sparse import _backend, _validation
+from keras_sparse._backend import Batch, Shape, Tensor
 from keras_sparse.layers._seeded import SeededLayer
 from keras_sparse.layers._windows import grid, overlap_add, windows_at
 
@@ -16,7 +17,7 @@ from keras_sparse.layers._windows import grid, overlap_add, windows_at
 PLACES_PER_PATCH = 64
 
 
-def _pooled(pool: Callable, maps: Tensor, size: int) -> Tensor:
+def _pooled(pool: Callable, maps: Tensor, size: Shape) -> Tensor:
     return pool(maps, size, size, data_format="channels_last")
 
 
@@ -29,52 +30,57 @@ class StageEncoder(SeededLayer):
     """
 
     def __init__(
-        self,
-        encoder: keras.Model,
-        patch_size: int | None,
-        pool_size: int,
-        **kwargs: Any,
+        self, encoder: keras.Model, patch_size: Any, pool_size: Any, **kwargs: Any
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.encoder, self.patch_size, self.pool_size = encoder, patch_size, pool_size
+        if patch_size:
+            self.patch_size = tuple(encoder.input_shape[1:-1])
+            self.pool_size = _validation.sizes(
+                "pool_size", pool_size, len(self.patch_size)
+            )
 
     def build(self, input_shape: Shape) -> None:
         shape = self.encoder.output_shape[-1:]
         self.masked = self.add_weight(shape, "zeros", trainable=False, name="masked")
         self.fill = self.add_weight(shape, "zeros", trainable=False, name="fill")
 
-    def _patches(self, maps: Tensor, corners: Tensor) -> Tensor:
-        """Return the patches that start at these flat positions of the batch."""
-        side = self.encoder.input_shape[1]
-        patches = windows_at(maps, corners, side)
-        return ops.reshape(patches, (-1, side, side, maps.shape[-1]))
+    def _places(self, shape: Shape) -> list[int]:
+        """Return how many places a patch can take along each side of maps of `shape`."""
+        return (np.subtract(shape[1:-1], self.patch_size) + 1).tolist()
 
-    def training_rows(
-        self, inputs: Tensor, weights: Tensor, training: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _patches(self, maps: Tensor, corners: Tensor) -> Tensor:
+        """Return the patches that start at these flat places of each row."""
+        rows = ops.arange(ops.shape(maps)[0], dtype="int32")[:, None]
+        corners = ops.add(rows * math.prod(maps.shape[1:-1]), corners)
+        patches = windows_at(maps, corners, self.patch_size)
+        return ops.reshape(patches, (-1, *self.patch_size, maps.shape[-1]))
+
+    def rows_per_row(self, shape: Shape) -> int:
+        """Return the number of rows that the coder gets from each of maps of `shape`."""
+        if not self.patch_size:
+            return 1
+        return max(4, math.prod(self._places(shape)) // PLACES_PER_PATCH)
+
+    def training_rows(self, inputs: Tensor, weights: Tensor, training: bool) -> Batch:
         """Return what the coder learns from: the rows, or random patches of them."""
         if not self.patch_size:
-            return inputs, weights
-        rows, (height, width) = ops.shape(inputs)[0], inputs.shape[1:3]
-        places = grid(height - self.patch_size + 1, width - self.patch_size + 1, width)
-        count = max(4, len(places) // PLACES_PER_PATCH)
+            return Batch(inputs, inputs, weights)
+        places = grid(self._places(inputs.shape), inputs.shape[1:-1])
+        count = self.rows_per_row(inputs.shape)
         seed = self.seed_generator if training else 0
         drawn = _backend.uniform_like(inputs, seed, (count,)) * len(places)
         drawn = ops.minimum(ops.cast(drawn, "int32"), len(places) - 1)
         corners = _backend.gather(ops.convert_to_tensor(places), drawn)
-        corners += ops.arange(rows, dtype="int32")[:, None] * (height * width)
-        return self._patches(inputs, corners), ops.repeat(weights, count)
+        patches = self._patches(inputs, corners)
+        return Batch(patches, patches, ops.repeat(weights, count))
 
     def unpooled(self, inputs: Tensor) -> Tensor:
-        """Return the codes of every patch, `(rows, height, width, units)`."""
-        height, width = inputs.shape[1:3]
-        down, across = (side - self.patch_size + 1 for side in (height, width))
-        images = ops.arange(ops.shape(inputs)[0], dtype="int32") * (height * width)
-        patches = self._patches(
-            inputs, ops.add(images[:, None], grid(down, across, width))
-        )
+        """Return the codes of every patch, `(rows, *places, units)`."""
+        places = self._places(inputs.shape)
+        patches = self._patches(inputs, grid(places, inputs.shape[1:-1]))
         codes = ops.cast(self.encoder(patches, training=False), "float32")
-        return ops.reshape(codes, (-1, down, across, codes.shape[-1]))
+        return ops.reshape(codes, (-1, *places, codes.shape[-1]))
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.patch_size:
@@ -87,7 +93,7 @@ class StageEncoder(SeededLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if not self.patch_size:
             return self.encoder.compute_output_shape(input_shape)
-        size = [(n - self.patch_size + 1) // self.pool_size for n in input_shape[1:3]]
+        size = np.floor_divide(self._places(input_shape), self.pool_size).tolist()
         return (input_shape[0], *size, self.encoder.output_shape[-1])
 
     def get_config(self) -> dict[str, Any]:
@@ -113,11 +119,11 @@ class PatchDecoder(keras.layers.Layer):
     """
 
     def __init__(
-        self, decoder: keras.Model, image_shape: Shape, pool_size: int, **kwargs: Any
+        self, decoder: keras.Model, image_shape: Shape, pool_size: Any, **kwargs: Any
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.decoder, self.pool_size = decoder, pool_size
-        self.image_shape = tuple(image_shape)
+        self.decoder, self.image_shape = decoder, tuple(image_shape)
+        self.pool_size = _validation.sizes("pool_size", pool_size, len(image_shape) - 1)
 
     def build(self, input_shape: Shape) -> None:
         shape = input_shape[-1:]
@@ -146,13 +152,15 @@ class PatchDecoder(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         codes = self.unpool(inputs)
         patches = self.decoder(ops.reshape(codes, (-1, inputs.shape[-1])))
-        patches = ops.reshape(patches, (-1, *inputs.shape[1:3], *patches.shape[1:]))
-        for axis in (1, 2):
+        window, ones = patches.shape[1:], (1,) * len(self.pool_size)
+        patches = ops.reshape(patches, (-1, *inputs.shape[1:-1], *window))
+        for axis, pool in enumerate(self.pool_size):
             # Each place takes the pooling window that holds it, or the nearest one.
-            places = np.arange(self.image_shape[axis - 1] - patches.shape[3] + 1)
-            nearest = np.minimum(places // self.pool_size, inputs.shape[axis] - 1)
-            patches = ops.take(patches, nearest, axis=axis)
-        return overlap_add(patches, 1) / overlap_add(ops.ones_like(patches[:1]), 1)
+            places = np.arange(self.image_shape[axis] - window[axis] + 1)
+            nearest = np.minimum(places // pool, inputs.shape[axis + 1] - 1)
+            patches = ops.take(patches, nearest, axis=axis + 1)
+        counts = overlap_add(ops.ones_like(patches[:1]), ones)
+        return overlap_add(patches, ones) / counts
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], *self.image_shape)

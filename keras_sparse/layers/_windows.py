@@ -1,68 +1,91 @@
-"""Index arithmetic for the square windows of feature maps."""
+"""Index arithmetic for the windows of `(rows, *sides, depth)` maps of any rank."""
+
+import math
+from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_sparse import _backend
-from keras_sparse._backend import Tensor
+from keras_sparse._backend import Shape, Tensor
 
 # The side of the part of a map that has one winner, so that a larger image is coded
 # by more winners, and the same settings suit every size.
 TILE = 12
 
 
-def grid(height: int, width: int, row_length: int, step: int = 1) -> np.ndarray:
-    """Return the flat offsets of a grid of points, in rows of `row_length`."""
-    offsets = np.arange(height)[:, None] * row_length + np.arange(width)
-    return (step * offsets).ravel().astype("int32")
+def flat(row: Any, place: Any, sides: Shape) -> Any:
+    """Return where in a flattened batch of maps of `sides` a place of a row is."""
+    for index, side in zip(place, sides, strict=True):
+        row = row * side + index
+    return row
 
 
-def windows_at(maps: Tensor, corners: Tensor, side: int) -> Tensor:
-    """Return `(..., side * side, depth)` windows from the batch's flat `corners`."""
-    width, depth = maps.shape[2:]
-    entries = ops.add(corners[..., None], grid(side, side, width))
-    return _backend.gather(ops.reshape(maps, (-1, depth)), entries)
+def unflat(entries: Tensor, sides: Shape) -> tuple[Tensor, list[Tensor]]:
+    """Undo `flat`: return the row and the place."""
+    place: list[Tensor] = []
+    for side in reversed(sides):
+        entries, place = entries // side, [entries % side, *place]
+    return entries, place
 
 
-def overlap_add(windows: Tensor, step: int) -> Tensor:
-    """Add `(rows, down, across, side, side, depth)` windows, laid `step` apart."""
-    down, across, side, _, depth = windows.shape[1:]
-    height, width = ((count - 1) * step + side for count in (down, across))
-    pixels = (
-        grid(down, across, width, step)[:, None] + grid(side, side, width)
-    ).ravel()
-    by_pixel = ops.transpose(ops.reshape(windows, (-1, len(pixels), depth)), (1, 0, 2))
-    sums = ops.segment_sum(by_pixel, ops.convert_to_tensor(pixels), height * width)
-    return ops.reshape(ops.transpose(sums, (1, 0, 2)), (-1, height, width, depth))
+def grid(counts: Any, sides: Shape, strides: Any = 1) -> np.ndarray:
+    """Return the flat offsets of `counts` points, `strides` apart, in maps of `sides`."""
+    points = np.indices(counts).reshape(len(sides), -1).T * strides
+    return flat(0, points.T, sides).astype("int32")
 
 
-def cropped(canvas: Tensor, margin: int, height: int, width: int) -> Tensor:
-    """Return the image that starts `margin` into a canvas, with zeros past its end."""
-    image = canvas[:, margin : margin + height, margin : margin + width]
-    rest = [(0, height - image.shape[1]), (0, width - image.shape[2])]
-    return ops.pad(image, [(0, 0), *rest, (0, 0)]) if np.any(rest) else image
+def windows_at(maps: Tensor, corners: Tensor, window: Shape) -> Tensor:
+    """Return `(..., places, depth)` windows that start at the batch's flat `corners`."""
+    entries = ops.add(corners[..., None], grid(window, maps.shape[1:-1]))
+    return _backend.gather(ops.reshape(maps, (-1, maps.shape[-1])), entries)
+
+
+def covered(counts: Shape, window: Shape, strides: Shape) -> Shape:
+    """Return the sides of the canvas that `counts` windows cover, `strides` apart."""
+    return tuple((np.multiply(np.subtract(counts, 1), strides) + window).tolist())
+
+
+def overlap_add(windows: Tensor, strides: Shape) -> Tensor:
+    """Add `(rows, *counts, *window, depth)` windows, laid `strides` apart."""
+    rank, depth = len(strides), windows.shape[-1]
+    counts, window = (tuple(windows.shape[i : i + rank]) for i in (1, 1 + rank))
+    sides = covered(counts, window, strides)
+    points = (grid(counts, sides, strides)[:, None] + grid(window, sides)).ravel()
+    by_point = ops.transpose(ops.reshape(windows, (-1, len(points), depth)), (1, 0, 2))
+    sums = ops.segment_sum(by_point, ops.convert_to_tensor(points), math.prod(sides))
+    return ops.reshape(ops.transpose(sums, (1, 0, 2)), (-1, *sides, depth))
+
+
+def cropped(canvas: Tensor, margin: Shape, sides: Shape) -> Tensor:
+    """Return the maps that start `margin` into a canvas, with zeros past its end."""
+    maps = canvas[(slice(None), *map(slice, margin, np.add(margin, sides).tolist()))]
+    rest = [(0, n - had) for n, had in zip(sides, maps.shape[1:-1], strict=True)]
+    return ops.pad(maps, [(0, 0), *rest, (0, 0)]) if np.any(rest) else maps
 
 
 class Tiling:
     """Cuts maps of one size into equal tiles. A remainder at the far edges is left."""
 
-    def __init__(self, height: int, width: int) -> None:
-        self.down, self.across = (max(1, round(n / TILE)) for n in (height, width))
-        self.height, self.width = height // self.down, width // self.across
-        self.count = self.down * self.across
+    def __init__(self, sides: Shape) -> None:
+        self.counts = tuple(max(1, round(side / TILE)) for side in sides)
+        self.tile = tuple(np.floor_divide(sides, self.counts).tolist())
 
     def split(self, maps: Tensor) -> Tensor:
-        """Return `(rows, height, width, units)` as `(rows * count, places, units)`."""
-        units = maps.shape[-1]
-        if self.count > 1:
-            maps = maps[:, : self.down * self.height, : self.across * self.width]
-            shape = (-1, self.height, self.across, self.width, units)
-            maps = ops.transpose(ops.reshape(maps, shape), (0, 2, 1, 3, 4))
-        return ops.reshape(maps, (-1, self.height * self.width, units))
+        """Return `(rows, *sides, units)` as `(rows * tiles, places, units)`."""
+        units, rank = maps.shape[-1], len(self.tile)
+        if math.prod(self.counts) > 1:
+            maps = cropped(
+                maps, (0,) * rank, np.multiply(self.counts, self.tile).tolist()
+            )
+            pairs = np.transpose([self.counts, self.tile]).ravel().tolist()
+            maps = ops.reshape(maps, (-1, *pairs, units))
+            axes = range(1, 2 * rank + 1)
+            maps = ops.transpose(maps, (0, *axes[::2], *axes[1::2], 2 * rank + 1))
+        return ops.reshape(maps, (-1, math.prod(self.tile), units))
 
-    def position(self, tiles: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the image, the row and the column of places in tiles."""
-        within = tiles % self.count
-        down = within // self.across * self.height + places // self.width
-        across = within % self.across * self.width + places % self.width
-        return tiles // self.count, down, across
+    def position(self, tiles: Tensor, places: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the row, and the place in its map, of places in tiles."""
+        row, tile = unflat(tiles, self.counts)
+        parts = zip(tile, self.tile, unflat(places, self.tile)[1], strict=True)
+        return row, [index * side + within for index, side, within in parts]

@@ -1,8 +1,7 @@
 """Coders, which learn sparse features with `fit(x)`, and a classifier for them."""
 
-from keras_sparse.models._coder import Coder
+from keras_sparse._training import Coder
 from keras_sparse.models._conv_auto_associator import ConvAutoAssociator
-from keras_sparse.models._dense_coder import DenseCoder
 from keras_sparse.models._energy_based_coder import EnergyBasedCoder
 from keras_sparse.models._lenet import LeNet
 from keras_sparse.models._prototype_coder import PrototypeCoder
@@ -12,7 +11,6 @@ from keras_sparse.models._stack import Stack
 __all__ = [
     "Coder",
     "ConvAutoAssociator",
-    "DenseCoder",
     "EnergyBasedCoder",
     "LeNet",
     "PrototypeCoder",

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _validation
-from keras_sparse._backend import Shape, Tensor
+from keras_sparse import _data, _steps, _training, _validation
+from keras_sparse._backend import Batch, Tensor
+from keras_sparse._training import TOTAL_VARIANCE, Coder
+from keras_sparse._training._code_search import CodeSearch, Point
 from keras_sparse.layers import SparsifyingLogistic
 from keras_sparse.layers._neighbourhood import Neighbourhood
 from keras_sparse.layers._readout import Readout
-from keras_sparse.models._code_search import CodeSearch, Point
-from keras_sparse.models._dense_coder import TOTAL_VARIANCE, DenseCoder
 
 FIRING_LEVEL = 0.1
 # Each solver's number of steps in training, and at inference.
@@ -21,7 +21,7 @@ STEPS = {"gram": (2, 10), "gradient_descent": (100, 100)}
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
-class EnergyBasedCoder(DenseCoder):
+class EnergyBasedCoder(Coder):
     """Minimises `|z - encoder(x)|^2 / 2 + |x - decoder(s(z))|^2 / 2`.
 
     Here `s` is the Sparsifying Logistic. For each batch it searches for the best
@@ -57,7 +57,7 @@ class EnergyBasedCoder(DenseCoder):
     True
     """
 
-    _remedy = "Lower `l1`, `l2` or the learning rate."
+    remedy = "Lower `l1`, `l2` or the learning rate."
 
     def __init__(
         self,
@@ -78,8 +78,10 @@ class EnergyBasedCoder(DenseCoder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {"learning_rate": learning_rate, "seed": seed}
-        super().__init__(units, FIRING_LEVEL, scaling, encoder_network, **kwargs)
+        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, **options, **kwargs)
+        self.encoder_network = _steps.network_from(encoder_network)
+        self.abilities = _training.dense_abilities(self) | {"energy"}
         self.logistic = SparsifyingLogistic(
             eta, beta, saturation, dtype="float32", name="logistic"
         )
@@ -95,91 +97,99 @@ class EnergyBasedCoder(DenseCoder):
             if np.shape(topography) != (2,) or math.prod(topography) != self.units:
                 rule = f"a (height, width) that holds the {self.units} units"
                 raise _validation.refuse("topography", rule, topography)
-            height, width = (
-                _validation.integer("topography", n, 3) for n in topography
-            )
-            self.topography = (height, width)
+            self.topography = _validation.sizes("topography", tuple(topography), 2, 3)
             self._neighbourhood = Neighbourhood(self.topography, name="neighbourhood")
 
-    def build(self, input_shape: Shape) -> None:
+    def make_layers(self) -> tuple[list, list]:
         # Parts are learned only once zeta nears its cap, which takes a strong encoder.
         stddev = 6 * TOTAL_VARIANCE**-0.5 / self.logistic.beta
-        projection = keras.layers.Dense(
+        normal = keras.initializers.RandomNormal
+        self.projection = keras.layers.Dense(
             self.units,
             # A bias would, in a long fit, climb past the cap and make the codes dense.
             use_bias=False,
-            kernel_initializer=self._initializer(stddev, 0),
+            kernel_initializer=normal(0, stddev, self.base_seed),
             dtype="float32",
             name="projection",
         )
-        readout = Readout(
-            math.prod(input_shape[1:]),
-            kernel_initializer=self._initializer(0.1 * self.units**-0.5, 1),
+        self.readout = Readout(
+            math.prod(self.row_shape),
+            kernel_initializer=normal(0, 0.1 * self.units**-0.5, self.base_seed + 1),
             dtype="float32",
             name="readout",
         )
         mixing = [self._neighbourhood] if self._neighbourhood else []
-        self._assemble(input_shape, projection, [*mixing, self.logistic], readout)
+        return [_steps.flatten(), self.projection, *mixing, self.logistic], [
+            self.readout
+        ]
+
+    def start_from(self, rows: _data.Rows) -> None:
+        _training.scale_filters_to_network(self, rows)
 
     def _mix(self, z: Tensor) -> Tensor:
         return self._neighbourhood(z) if self._neighbourhood else z
 
+    def _guess(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.projection(self.run_encoder(x, training, until=self.projection))
+
     def _search(
-        self, x: Tensor, start: Tensor, thresholds: Tensor, solver: str, steps: int
+        self, target: Tensor, start: Tensor, thresholds: Tensor, solver: str, steps: int
     ) -> tuple[Point, Point]:
         """Return the encoder's point and the best one found, without gradients."""
         search = CodeSearch(
-            ops.stop_gradient(self._output.targets(x) - self._readout.bias),
+            ops.stop_gradient(self.targets(target) - self.readout.bias),
             ops.stop_gradient(start),
-            ops.stop_gradient(self._readout.atoms()),
+            ops.stop_gradient(self.readout.atoms()),
             thresholds,
             self.logistic.beta,
             self._neighbourhood and ops.convert_to_tensor(self._neighbourhood.matrix),
         )
         return (search.fast if solver == "gram" else search.gradient_descent)(steps)
 
-    def _infer(self, x: Tensor, solver: str, steps: int) -> tuple[Point, Point]:
-        start = self._projection(self._features(x))
-        return self._search(x, start, self.logistic.fixed_thresholds(), solver, steps)
+    def _infer(self, x: Tensor, target: Tensor, *settings: Any) -> tuple[Point, Point]:
+        thresholds = self.logistic.fixed_thresholds()
+        return self._search(target, self._guess(x), thresholds, *settings)
 
-    def _objective(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Any]:
-        start = self._projection(self._features(x, training=True))
+    def _objective(self, batch: Batch) -> tuple[Tensor, Any]:
+        start, settings = self._guess(batch.x, True), (self.solver, self.search_steps)
         thresholds = self.logistic.running_thresholds(self._mix(start))
-        first, best = self._search(x, start, thresholds, self.solver, self.search_steps)
-        misses = self._output.targets(x) - self._readout(best.codes)
+        first, best = self._search(batch.target, start, thresholds, *settings)
+        misses = self.targets(batch.target) - self.readout(best.codes)
         energies = ops.sum(ops.square(best.z - start), -1) + ops.sum(
             misses * misses, -1
         )
-        loss = ops.mean(energies * weights) / 2
+        loss = ops.mean(energies * batch.weights) / 2
         penalty = keras.regularizers.L1L2(self.l1, self.l2)
-        loss += penalty(self._projection.kernel) + penalty(self._readout.kernel)
+        loss += penalty(self.projection.kernel) + penalty(self.readout.kernel)
         if self.encoder_network is not None:
-            loss += sum(self.encoder_network.losses)
+            loss += sum(
+                ops.cast(value, "float32") for value in self.encoder_network.losses
+            )
         return loss, (first, best)
 
-    def _report(self, x: Tensor, weights: Tensor, first: Point, best: Point) -> None:
+    def _report(self, batch: Batch, first: Point, best: Point) -> None:
         # The loss is the energy found; the rest describes what `encode` will give.
-        loss = ops.mean(best.energy[:, 0] * weights)
-        self._track(weights, loss, self._output.targets(x), first.error, first.codes)
+        loss = ops.mean(best.energy[:, 0] * batch.weights)
+        self.log(batch, loss, first.error, first.codes)
 
-    def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        variables, kernel = self._learned(), self._projection.kernel
-        rates = [self.encoder_rate if v is kernel else 1.0 for v in variables]
-        first, best = self._descend(
-            lambda: self._objective(x, weights), weights, variables, rates
+    def train_batch(self, batch: Batch) -> None:
+        first, best = self.descend(
+            lambda: self._objective(batch),
+            batch,
+            lambda v, _: self.encoder_rate if v is self.projection.kernel else 1.0,
         )
         if self.logistic.trainable:
             self.logistic.advance(self._mix(best.z))
-        self._report(x, weights, first, best)
+        self._report(batch, first, best)
 
-    def _test_batch(self, x: Tensor, weights: Tensor) -> None:
-        self._report(x, weights, *self._infer(x, self.solver, self.search_steps))
+    def test_batch(self, batch: Batch) -> None:
+        self._report(batch, *self._infer(*batch[:2], self.solver, self.search_steps))
 
-    def _best_codes(self, x: Tensor, solver: str, steps: int) -> Tensor:
-        return self._infer(x, solver, steps)[1].codes
+    def _best_codes(self, x: Tensor, *settings: Any) -> Tensor:
+        return self._infer(x, x, *settings)[1].codes
 
-    def _best_energy(self, x: Tensor, solver: str, steps: int) -> Tensor:
-        return self._infer(x, solver, steps)[1].energy[:, 0]
+    def _best_energy(self, x: Tensor, *settings: Any) -> Tensor:
+        return self._infer(x, x, *settings)[1].energy[:, 0]
 
     def _settings(self, solver: str | None, steps: int | None) -> tuple[str, int]:
         solver = _validation.one_of("solver", solver or self.solver, STEPS)
@@ -196,7 +206,7 @@ class EnergyBasedCoder(DenseCoder):
             solver: By default the coder's own.
             steps: By default 10 for `"gram"` and 100 for `"gradient_descent"`.
         """
-        return self._collect(self._best_codes, x, *self._settings(solver, steps))
+        return self.collect(self._best_codes, x, *self._settings(solver, steps))
 
     def energy(
         self,
@@ -215,39 +225,33 @@ class EnergyBasedCoder(DenseCoder):
             steps: As in `infer_codes`.
         """
         settings = self._settings(solver, steps if search else 0)
-        return self._collect(self._best_energy, x, *settings)
+        return self.collect(self._best_energy, x, *settings)
 
-    def _unit_weights(self) -> tuple[np.ndarray, np.ndarray]:
-        kernel, bias = super()._unit_weights()
-        if not self._neighbourhood:
-            return kernel, bias
-        return kernel @ self._neighbourhood.matrix, bias @ self._neighbourhood.matrix
+    def firing_level(self) -> float:
+        return FIRING_LEVEL
 
-    def _activation(self) -> tuple[str, float, np.ndarray]:
-        thresholds = _backend.to_numpy(self.logistic.fixed_thresholds())
-        return "sigmoid", self.logistic.beta, thresholds
+    def unit_state(self) -> list[keras.Variable]:
+        """Return the variables, beside the filters and atoms, with an entry per unit."""
+        return [self.logistic.log_zeta, self.logistic.mean_log_zeta]
 
-    def _unit_state(self) -> list[keras.Variable]:
-        return [
-            self._readout.kernel,
-            self.logistic.log_zeta,
-            self.logistic.mean_log_zeta,
-        ]
-
-    def _shifted(self, change: np.ndarray) -> dict[int, np.ndarray]:
+    def shifted(self, change: np.ndarray) -> list[tuple]:
+        """Return what to add to which variables, to move the pre-activations."""
         # With no bias to take it, the change lowers the thresholds.
-        zetas = (self.logistic.log_zeta, self.logistic.mean_log_zeta)
-        return {
-            id(v): _backend.to_numpy(v) - self.logistic.beta * change for v in zetas
-        }
+        return [(zeta, -self.logistic.beta * change) for zeta in self.unit_state()]
 
-    def _config_for(self, units: int) -> dict[str, Any]:
-        # A map with holes is no map: `_unit_weights` has folded its kernel in.
-        return {**super()._config_for(units), "topography": None}
+    def settings_for(self, units: int) -> dict[str, Any]:
+        """Return the settings that differ in a coder with fewer units."""
+        # A map with holes is no map, and the encoder's steps have its kernel folded in.
+        return {"units": units, "topography": None}
+
+    def search_space(self) -> dict[str, Any]:
+        space = {"saturation": (1e3, 1e9), "l1": (1e-5, 5e-4), "l2": (5e-5, 2e-3)}
+        return super().search_space() | space
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
+            "units": self.units,
             "eta": self.logistic.eta,
             "beta": self.logistic.beta,
             "saturation": self.logistic.saturation,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
-from keras_sparse import _validation
+from keras_sparse import _steps, _validation
 
 
 def LeNet(
@@ -67,8 +67,14 @@ def LeNet(
         if min(x.shape[1:3]) < (kernel_size + 1 if padding == "valid" else 2):
             rule = f"large enough for {len(filters)} stages with {padding!r} padding"
             raise _validation.refuse("input_shape", rule, shape)
-        x = layers.Conv2D(count, kernel_size, padding=padding, name=f"conv_{stage}")(x)
-        x = activate(layers.MaxPooling2D(2)(x))
-    x = activate(layers.Dense(hidden_units, name="hidden")(drop(layers.Flatten()(x))))
+        x = layers.Conv2D(
+            count, kernel_size, padding=padding, name=f"conv_{stage}", **_steps.LAST
+        )(x)
+        x = activate(layers.MaxPooling2D(2, **_steps.LAST)(x))
+    x = activate(
+        layers.Dense(hidden_units, name="hidden")(
+            drop(layers.Flatten(**_steps.LAST)(x))
+        )
+    )
     head = layers.Dense(num_classes, "softmax", dtype="float32", name="probabilities")
     return keras.Model(inputs, head(drop(x)), name=name)

@@ -7,13 +7,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _data, _validation
-from keras_sparse._backend import Shape, Tensor, to_numpy
+from keras_sparse import _backend, _data, _steps, _validation
+from keras_sparse._backend import Batch, Tensor, to_numpy
+from keras_sparse._training import Coder
 from keras_sparse.layers._readout import Readout
-from keras_sparse.layers._scaling import InputScaling, OutputScaling
-from keras_sparse.models._coder import Coder
-from keras_sparse.models._dense_coder import TOTAL_VARIANCE
-from keras_sparse.models._encoder_weights import EncoderWeights
 
 # The most rows, and values, that the principal components are found from.
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2**25
@@ -53,7 +50,7 @@ class PrototypeCoder(Coder):
     (256, 32)
     """
 
-    _remedy = "Raise `units`, `components` or `rate`."
+    remedy = "Raise `units`, `components` or `rate`."
 
     def __init__(
         self,
@@ -67,19 +64,16 @@ class PrototypeCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {"learning_rate": learning_rate, "seed": seed}
-        super().__init__(units, 0.0, scaling, **kwargs)
+        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, **options, **kwargs)
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.components = _validation.integer("components", components)
         self.whitening = _validation.number("whitening", whitening, "[0, 1]")
 
-    def build(self, input_shape: Shape) -> None:
-        self.row_shape = tuple(input_shape[1:])
+    def make_layers(self) -> tuple[list, list]:
         features = math.prod(self.row_shape)
         width = min(self.components, features)
-        self._scaler = InputScaling(self.scaling, TOTAL_VARIANCE, name="scaling")
-        self._flatten = keras.layers.Flatten("channels_last", dtype="float32")
-        start = keras.initializers.GlorotUniform(self._base_seed)
+        start = keras.initializers.GlorotUniform(self.base_seed)
         options = {"kernel_initializer": start, "dtype": "float32"}
         fixed = {"use_bias": False, "trainable": False, **options}
         self._whiten = keras.layers.Dense(width, name="whiten", **fixed)
@@ -92,24 +86,14 @@ class PrototypeCoder(Coder):
             **options,
         )
         self._readout = Readout(width, dtype="float32", name="readout")
-        self._output = OutputScaling(self.row_shape, "linear", name="output")
+        encoder = [_steps.flatten(), self._whiten, self._prototypes]
+        return encoder, [self._readout, self._colour]
 
-        inputs = keras.Input(self.row_shape, dtype="float32")
-        codes = self._prototypes(self._whitened(inputs))
-        self.encoder = keras.Model(inputs, codes, name=f"{self.name}_encoder")
-        codes = keras.Input((self.units,), dtype="float32")
-        output = self._output(self._colour(self._readout(codes)))
-        self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")
-        self._unexplained.build(features)
-
-    def _whitened(self, x: Tensor) -> Tensor:
-        return self._whiten(self._flatten(self._scaler(x)))
-
-    def _start_from(self, rows: _data.Rows) -> None:
+    def start_from(self, rows: _data.Rows) -> None:
         features, width = self._whiten.kernel.shape
-        sample = rows.sample(min(SAMPLE_ROWS, max(512, SAMPLE_VALUES // features)))
-        sample = to_numpy(self._output.targets(sample.reshape(-1, *self.row_shape)))
-        random = np.random.default_rng(self._base_seed)
+        count = min(SAMPLE_ROWS, max(512, SAMPLE_VALUES // features))
+        sample = to_numpy(self.targets(self.sample(rows, count)))
+        random = np.random.default_rng(self.base_seed)
         axes, variances = _principal_axes(sample, width, random)
         real = variances > NOISE_FLOOR * variances[0]
         gains = np.where(real, variances, 1) ** (-self.whitening / 2)
@@ -128,54 +112,53 @@ class PrototypeCoder(Coder):
         thresholds = np.quantile(points[:2048] @ starts, 1 - self.rate, axis=0)
         self._prototypes.set_weights([starts, -thresholds])
 
-    def _objective(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        points, kernel = self._whitened(x), self._prototypes.kernel
+    def follow(self, rows: _data.Rows) -> None:
+        # New axes leave the old prototypes, and their decoder, without a meaning.
+        super().follow(rows)
+        self.start_from(rows)
+        self._readout.set_weights([0 * w for w in self._readout.get_weights()])
+
+    def _objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        points = self.run_encoder(batch.x, until=self._prototypes)
+        kernel, weights = self._prototypes.kernel, batch.weights
         responses = ops.matmul(points, kernel / ops.norm(kernel, axis=0))
         closeness = ops.mean(ops.max(responses, axis=-1) * weights)
         # The decoder only reads the codes: a say in them would turn wholes into parts.
         codes = ops.stop_gradient(ops.relu(responses + self._prototypes.bias))
         guess = self._readout(codes)
         misses = ops.mean(ops.sum(ops.square(points - guess), axis=-1) * weights)
-        self._track_output(x, self._output(self._colour(guess)), codes, weights)
+        self.track(batch, self._output(self._colour(guess)), codes)
         return misses - closeness, responses
 
-    def _learned(self) -> list[keras.Variable]:
+    def learned(self) -> list[keras.Variable]:
         # Named, since `trainable = True` would also thaw the principal axes.
-        return (
-            [self._prototypes.kernel, *self._readout.weights] if self.trainable else []
-        )
+        named = [self._prototypes.kernel, *self._readout.weights]
+        return [variable for variable in named if variable.trainable]
 
-    def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        responses = self._descend(
-            lambda: self._objective(x, weights), weights, self._learned()
-        )
+    def train_batch(self, batch: Batch) -> None:
+        responses = self.descend(lambda: self._objective(batch), batch)
         responses, bias = _backend.whole_batch(responses), self._prototypes.bias
         # Each threshold follows its unit's quantile, as fast as the weights learn.
         firing = ops.mean(ops.cast(responses + bias > 0, "float32"), axis=0)
         step = self.optimizer.step_size() * ops.std(responses) * THRESHOLD_STEP
-        bias.assign_add(step * ops.clip(1 - firing / self.rate, -10, 1))
+        if bias.trainable:
+            bias.assign_add(step * ops.clip(1 - firing / self.rate, -10, 1))
 
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the encoder's filters, or the prototypes, as `(units, *row_shape)`."""
-        self._require_built()
+        self.require()
         back = to_numpy(
             self._colour.kernel if decoder else ops.transpose(self._whiten.kernel)
         )
         filters = to_numpy(self._prototypes.kernel).T @ back
         return filters.reshape(self.units, *self.row_shape)
 
-    def export_stages(self) -> list[EncoderWeights]:
-        self._require_built()
-        offset, scale = to_numpy(self._scaler.offset), to_numpy(self._scaler.scale)
-        axes = to_numpy(self._whiten.kernel)
-        features, width = axes.shape
-        zeros = np.zeros(width, "float32")
-        variance = TOTAL_VARIANCE / features if self.scaling else 1.0
-        kernel, bias = self._prototypes.get_weights()
-        return [
-            EncoderWeights(offset, scale, axes, zeros, "linear", variance=variance),
-            EncoderWeights(zeros, zeros + 1, kernel, bias, "relu", variance=1 / width),
-        ]
+    def transfer_rate(self) -> float:
+        # Whitening magnifies the smallest change in the layers below it.
+        return 0.003
+
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space() | {"rate": (0.01, 0.15), "whitening": (0.4, 1.0)}
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,18 +1,18 @@
 """The Sparse Auto-Associator of Rebecchi, Paugam-Moisy and Sebag (2014)."""
 
-import functools
 import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_sparse import _data, _validation, rules
-from keras_sparse._backend import Shape, Tensor
+from keras_sparse import _data, _steps, _training, _validation, rules
+from keras_sparse._backend import Batch, Tensor
+from keras_sparse._training import TOTAL_VARIANCE, Coder
 from keras_sparse.layers import MaskingNoise
 from keras_sparse.layers._readout import Readout
 from keras_sparse.layers._sparsify import BOUNDS, Sparsify, activation_name
-from keras_sparse.models._dense_coder import TOTAL_VARIANCE, DenseCoder
 
 # Short fits cannot move biases far, so units start out mostly silent.
 START_BIAS = -1.0
@@ -21,7 +21,7 @@ ATOM_LIMIT = 0.7
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
-class SparseAutoAssociator(DenseCoder):
+class SparseAutoAssociator(Coder):
     """Learns to reconstruct its input, while stepping towards sparser codes.
 
     Each batch gets two updates: all weights on the reconstruction loss, then the
@@ -62,7 +62,7 @@ class SparseAutoAssociator(DenseCoder):
     (256, 64)
     """
 
-    _remedy = "Lower `sparsity_rate`, the threshold, any penalty or the learning rate."
+    remedy = "Lower `sparsity_rate`, the threshold, any penalty or the learning rate."
 
     def __init__(
         self,
@@ -85,17 +85,15 @@ class SparseAutoAssociator(DenseCoder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        activation = activation_name(activation)
-        bounds = BOUNDS[activation]
-        rule = None if rule is None else rules.get(rule)
-        level = (rule or rules.Rule()).firing_level(bounds)
-        kwargs |= {"learning_rate": learning_rate, "seed": seed}
-        super().__init__(units, level, scaling, encoder_network, **kwargs)
+        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, **options, **kwargs)
+        self.encoder_network = _steps.network_from(encoder_network)
         if self.encoder_network is not None and tied:
             raise _validation.refuse("tied", "False with an `encoder_network`", tied)
+        self.activation, self.tied = activation_name(activation), bool(tied)
+        self.rule = rule = None if rule is None else rules.get(rule)
         if rule is not None:
-            rule.check(bounds, self.units)
-        self.rule, self.activation, self.tied = rule, activation, bool(tied)
+            rule.check(BOUNDS[self.activation], self.units)
         self.corruption = _validation.number("corruption", corruption, "[0, 1)")
         self.sparsify = _validation.one_of("sparsify", sparsify, ("target", "forward"))
         self.sparsity_rate = _validation.number(
@@ -115,74 +113,69 @@ class SparseAutoAssociator(DenseCoder):
         self._chosen_output = output_activation
         self._kernel_penalty = keras.regularizers.get(kernel_regularizer)
         self._code_penalty = keras.regularizers.get(activity_regularizer)
-        self._rule_in_forward = rule is not None and sparsify == "forward"
-        self._has_second_update = rule is not None and sparsify == "target"
         self.weight_decay = _validation.number("weight_decay", weight_decay, "[0, inf)")
+        self.abilities = _training.dense_abilities(self)
+        if rule is not None and sparsify == "target":
+            self.abilities |= {"scale_sparsity"}
 
-    def _default_optimizer(self) -> keras.optimizers.Optimizer:
-        return keras.optimizers.AdamW(self.learning_rate, self.weight_decay)
-
-    def build(self, input_shape: Shape) -> None:
-        policy = self.dtype_policy
+    def make_layers(self) -> tuple[list, list]:
+        policy, seed = self.dtype_policy, self.base_seed
+        self._noise = MaskingNoise(self.corruption, seed=seed + 2, dtype="float32")
+        self._noise.build((None, *self.row_shape))
+        if self.rule is not None:
+            self._sparsify = Sparsify(
+                self.rule, self.activation, seed=seed + 3, dtype=policy
+            )
+            self._sparsify.build((None, self.units))
         silent = self.rule is not None and self.activation != "relu"
         # An unbounded decoder escapes the rule: it grows until every code can stay
         # under the threshold, and the codes are then dense and tiny.
         max_norm, unbounded = None, self.output_activation == "linear" and not self.tied
-        if self._has_second_update and self.scaling and unbounded:
+        if self.can("scale_sparsity") and self.scaling and unbounded:
             max_norm = ATOM_LIMIT * math.sqrt(TOTAL_VARIANCE / self.units)
             # Sigmoid codes span half of what tanh codes do.
             max_norm *= 2 if self.activation == "sigmoid" else 1
-        projection = keras.layers.Dense(
+        normal = keras.initializers.RandomNormal
+        self.projection = keras.layers.Dense(
             self.units,
             self.activation,
-            kernel_initializer=self._initializer(0.5 * TOTAL_VARIANCE**-0.5, 0),
+            kernel_initializer=normal(0, 0.5 * TOTAL_VARIANCE**-0.5, seed),
             bias_initializer=keras.initializers.Constant(START_BIAS if silent else 0.0),
             kernel_regularizer=self._kernel_penalty,
             activity_regularizer=self._code_penalty,
             dtype=policy,
             name="projection",
         )
-        readout = Readout(
-            math.prod(input_shape[1:]),
-            rest=0.0 if self.rule is None else BOUNDS[self.activation][0],
+        self.readout = Readout(
+            math.prod(self.row_shape),
+            rest=self.rest(),
             max_norm=max_norm,
             tied=self.tied,
-            kernel_initializer=self._initializer(0.1 * self.units**-0.5, 1),
+            kernel_initializer=normal(0, 0.1 * self.units**-0.5, seed + 1),
+            source=self.projection if self.tied else None,
             dtype=policy,
             name="readout",
         )
-        self._noise = MaskingNoise(
-            self.corruption, seed=self._base_seed + 2, dtype="float32"
-        )
-        self._noise.build(input_shape)
-        if self.rule is not None:
-            self._sparsify = Sparsify(
-                self.rule, self.activation, seed=self._base_seed + 3, dtype=policy
-            )
-            self._sparsify.build((None, self.units))
-        code_layers = [self._sparsify] if self._rule_in_forward else []
-        self._assemble(
-            input_shape, projection, code_layers, readout, self.output_activation
-        )
+        self._scaler.shared = lambda: [self.projection] * self.tied
+        last = [self._sparsify] if self.rule and self.sparsify == "forward" else []
+        return [_steps.flatten(), self.projection, *last], [self.readout]
 
-    def _start_from(self, rows: _data.Rows) -> None:
-        super()._start_from(rows)
+    def start_from(self, rows: _data.Rows) -> None:
+        _training.scale_filters_to_network(self, rows)
         if self._output.bounds and self.scaling:
             # Start at the mean row, or the codes all saturate to supply it.
             low, high = self._output.bounds
-            sample = rows.sample(1024).reshape(-1, *self.row_shape)
-            mean = ops.mean(self._output.targets(sample), axis=0)
+            mean = ops.mean(self.targets(self.sample(rows, 1024)), axis=0)
             share = ops.clip((mean - low) / (high - low), 0.01, 0.99)
-            self._readout.bias.assign(ops.log(share / (1 - share)) / (high - low))
+            logits = ops.log(share / (1 - share)) / (high - low)
+            self.readout.bias.assign(ops.cast(logits, self.readout.bias.dtype))
 
-    def _reconstruct(
-        self, x: Tensor, weights: Tensor, training: bool
-    ) -> tuple[Tensor, tuple]:
-        """Return the loss, penalties included, and the arguments of `_track`."""
-        seen = self._noise.mask_with(x, self._scaler.low) if training else x
+    def _reconstruct(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:
+        """Return the loss, penalties included, and the arguments of `log`."""
+        seen = self._noise.mask_with(batch.x, self._scaler.low) if training else batch.x
         codes = self.encoder(seen, training=training)
-        logits = ops.cast(self._readout(codes), "float32")
-        targets = self._output.targets(x)
+        logits = ops.cast(self.readout(codes), "float32")
+        targets = self.targets(batch.target)
         losses = errors = ops.sum(
             ops.square(targets - self._output.activate(logits)), -1
         )
@@ -193,73 +186,77 @@ class SparseAutoAssociator(DenseCoder):
             entropies = ops.binary_crossentropy(shares, logits * (high - low), True)
             losses = ops.sum(entropies, axis=-1)
         penalties = [ops.cast(value, "float32") for value in self.encoder.losses]
-        loss = ops.mean(losses * weights) + sum(penalties)
-        return loss, (loss, targets, errors, codes)
+        loss = ops.mean(losses * batch.weights) + sum(penalties)
+        return loss, (loss, errors, codes)
 
-    def _distance_to_sparse(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        codes = self.encoder(x, training=True)
+    def distance_to_sparse(self, batch: Batch) -> tuple[Tensor, tuple]:
+        """Return the second update's objective, with the codes and the update's rate."""
+        codes = self.encoder(batch.x, training=True)
         gaps = self._sparsify.squared_gap(codes, training=True)
-        return ops.mean(ops.sum(gaps, axis=-1) * weights), codes
+        rate = self.sparsity_rate * self._sparsify.dial.factor
+        return ops.mean(ops.sum(gaps, axis=-1) * batch.weights), (codes, rate)
 
-    def _updated_twice(self) -> list[keras.Variable]:
-        return self.encoder.trainable_variables if self._has_second_update else []
+    def train_batch(self, batch: Batch) -> None:
+        loss, errors, codes = self.descend(
+            lambda: self._reconstruct(batch, True), batch
+        )
+        if self.updated_twice():
+            codes, _ = self.descend(
+                lambda: self.distance_to_sparse(batch),
+                batch,
+                lambda variable, extras: extras[1],
+                second=True,
+            )
+        self.log(batch, loss, errors, codes)
 
-    def _sparsity_step(self) -> Tensor:
-        return self.sparsity_rate * self._sparsify.dial.factor
+    def test_batch(self, batch: Batch) -> None:
+        self.log(batch, *self._reconstruct(batch, training=False)[1])
 
     def scale_sparsity(self, factor: float) -> None:
         """Multiply `sparsity_rate` by `factor` until a fit ends, without compiling."""
-        self._require_built()
-        if self._has_second_update:
+        self.require()
+        if self.can("scale_sparsity"):
             self._sparsify.dial.factor.assign(factor)
 
-    def _end_fit(self) -> None:
-        super()._end_fit()
-        # Also after an interrupt, which a schedule's `on_train_end` would miss.
-        self.scale_sparsity(1.0)
+    def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
+        return keras.optimizers.AdamW(rate, self.weight_decay)
 
-    def _train_batch(self, x: Tensor, weights: Tensor) -> None:
-        loss, targets, errors, codes = self._descend(
-            lambda: self._reconstruct(x, weights, training=True),
-            weights,
-            self._learned(),
-        )
-        if variables := self._updated_twice():
-            codes = self._descend(
-                lambda: self._distance_to_sparse(x, weights),
-                weights,
-                variables,
-                self._sparsity_step(),
-                second=True,
-            )
-        self._track(weights, loss, targets, errors, codes)
+    def updated_twice(self) -> list[keras.Variable]:
+        return self.encoder.trainable_variables if self.can("scale_sparsity") else []
 
-    def _test_batch(self, x: Tensor, weights: Tensor) -> None:
-        self._track(weights, *self._reconstruct(x, weights, training=False)[1])
+    def rest(self) -> float:
+        return 0.0 if self.rule is None else BOUNDS[self.activation][0]
 
-    def _activation(self) -> tuple[str, float, float]:
-        return self.activation, 1.0, 0.0
+    def firing_level(self) -> float:
+        if self.rule and self.sparsify == "forward" and self.rule.cancels_at_inference:
+            return self.rest()
+        return (self.rule or rules.Rule()).firing_level(BOUNDS[self.activation])
 
-    def _inference_rule(self) -> Any:
-        if not self._rule_in_forward:
-            return None
-        return functools.partial(
-            self._sparsify.rule.infer, bounds=self._sparsify.bounds
-        )
+    def unit_state(self) -> list[keras.Variable]:
+        """Return the variables, beside the filters and atoms, with an entry per unit."""
+        return []
 
-    def _unit_state(self) -> list[keras.Variable]:
-        return [] if self.tied else [self._readout.kernel]
+    def shifted(self, change: np.ndarray) -> list[tuple]:
+        """Return what to add to which variables, to move the pre-activations."""
+        return [(self.projection.bias, change)]
 
-    def _config_for(self, units: int) -> dict[str, Any]:
-        config = super()._config_for(units)
+    def settings_for(self, units: int) -> dict[str, Any]:
+        """Return the settings that differ in a coder with fewer units."""
         if isinstance(self.rule, rules.TopK):
-            config["rule"] = rules.TopK(min(self.rule.k, units))
-        return config
+            return {"units": units, "rule": rules.TopK(min(self.rule.k, units))}
+        return {"units": units}
+
+    def search_space(self) -> dict[str, Any]:
+        space = super().search_space()
+        if self.can("scale_sparsity"):
+            space["sparsity_rate"] = (0.1, 0.6)
+        return space | {"weight_decay": (0.1, 3.0), "corruption": [0.0, 0.1, 0.2, 0.4]}
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
         return {
             **super().get_config(),
+            "units": self.units,
             "rule": serialize(self.rule),
             "corruption": self.corruption,
             "tied": self.tied,

@@ -1,5 +1,6 @@
 """Coders on top of each other, trained one at a time."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -8,22 +9,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _data, _validation
-from keras_sparse._backend import Shape, Tensor, to_numpy
+from keras_sparse import _data, _steps, _validation
+from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
+from keras_sparse._training import TOTAL_VARIANCE, Coder, Phase
 from keras_sparse.layers._scaling import InputScaling, OutputScaling
 from keras_sparse.layers._stages import PatchDecoder, StageEncoder
-from keras_sparse.models._coder import Coder
-from keras_sparse.models._conv_auto_associator import ConvAutoAssociator
-from keras_sparse.models._dense_coder import TOTAL_VARIANCE, DenseCoder
-from keras_sparse.models._encoder_weights import EncoderWeights
-from keras_sparse.models._greedy import GreedyTraining
 
 # The share of the learning rate at which trained stages are tuned together.
 JOINT_RATE = 0.1
+# A stage with fewer units needs most of them, and would lose them to the full factor.
+NARROW_STAGE = 100
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
-class Stack(GreedyTraining):
+class Stack(Coder):
     """Trains coders in turn, in one `fit`, each on the codes of those below it.
 
     `epochs` counts per stage, while `initial_epoch` and callbacks count all epochs.
@@ -36,8 +35,10 @@ class Stack(GreedyTraining):
         coders: The stages, lowest first. They are trained in place.
         patch_size: For each stage, the side of the patches that it learns from and
             then slides over the image, or None to give it whole rows. One number
-            stands for every stage.
+            stands for every stage, and a stage's own may be a tuple of sides.
         pool_size: The side of the max pooling after a patch stage: one, or one each.
+        rank: The number of sides of what a first patch stage slides over: 1 for
+            signals, 2 for images and 3 for volumes.
         upper_sparsity: The factor on the `sparsity_rate` of every auto-associator
             above the first stage. Codes are easier to reconstruct than data, and at
             the usual rate they would get denser with each stage. Below 100 units the
@@ -60,12 +61,15 @@ class Stack(GreedyTraining):
     (64, 8)
     """
 
+    abilities = frozenset({"stages"})
+
     def __init__(
         self,
         coders: Sequence[Coder],
         *,
-        patch_size: int | Sequence[int | None] | None = None,
-        pool_size: int | Sequence[int] = 2,
+        patch_size: int | Sequence[Any] | None = None,
+        pool_size: int | Sequence[Any] = 2,
+        rank: int = 2,
         upper_sparsity: float = 10.0,
         prune: bool = False,
         end_to_end_epochs: int = 0,
@@ -74,14 +78,17 @@ class Stack(GreedyTraining):
         **kwargs: Any,
     ) -> None:
         coders = _checked(coders)
-        rate = coders[0].learning_rate if learning_rate is None else learning_rate
-        kwargs |= {"learning_rate": rate, "seed": seed}
-        super().__init__(coders[-1].units, 0.0, coders[0].scaling, **kwargs)
+        options = {
+            "scaling": coders[0].scaling,
+            "learning_rate": coders[0].learning_rate,
+        }
+        super().__init__(coders[-1].units, **options, seed=seed, **kwargs)
         self.coders = coders
-        self.patch_size = _per_stage("patch_size", patch_size, len(coders))
-        self.pool_size = [
-            n or 1 for n in _per_stage("pool_size", pool_size, len(coders))
-        ]
+        self._sides = coders[0].rank or _validation.one_of(
+            "rank", rank, _steps.MAX_POOLS
+        )
+        self.patch_size = self._per_stage("patch_size", patch_size)
+        self.pool_size = [n or 1 for n in self._per_stage("pool_size", pool_size)]
         self.upper_sparsity = _validation.number(
             "upper_sparsity", upper_sparsity, "[0, inf)"
         )
@@ -90,54 +97,59 @@ class Stack(GreedyTraining):
             "end_to_end_epochs", end_to_end_epochs, 0
         )
         for index, coder in enumerate(coders):
-            if self.patch_size[index] and not isinstance(coder, DenseCoder):
+            if self.patch_size[index] and not coder.can("patches"):
                 rule = f"None for stage {index + 1}, which does not code patches"
                 raise _validation.refuse("patch_size", rule, patch_size)
+        if learning_rate is not None:
+            self.learning_rate = learning_rate
         for index, coder in enumerate(coders):
-            if learning_rate is not None:
-                coder.learning_rate = learning_rate
             if seed is not None and coder.seed is None:
-                coder._base_seed = seed + 100 * (index + 1)
-        self._prefers_xla = not any(self.patch_size) and all(
-            coder._prefers_xla for coder in coders
+                coder.base_seed = seed + 100 * (index + 1)
+        self.rank = self._sides if self.patch_size[0] else coders[0].rank
+        self.prefers_xla = not any(self.patch_size) and all(
+            c.prefers_xla for c in coders
         )
 
+    def _per_stage(self, name: str, value: Any) -> list[Any]:
+        count = len(self.coders)
+        values = value if isinstance(value, list | tuple) else [value] * count
+        if len(values) != count:
+            raise _validation.refuse(
+                name, f"one number, or {count}: one per stage", value
+            )
+        return [
+            n if n is None else _validation.sizes(name, n, self._sides) for n in values
+        ]
+
     def build(self, input_shape: Shape) -> None:
-        shapes = [tuple(input_shape[1:])]
-        if self.patch_size[0] or isinstance(self.coders[0], ConvAutoAssociator):
-            shapes = [_data.image_shape(shapes[0], smallest=1)]
+        shapes = [self.shape_for(tuple(input_shape[1:]))]
         encoders, decoders = [], []
         for index, coder in enumerate(self.coders):
-            side, pool, given = (
+            patch, pool, given = (
                 self.patch_size[index],
                 self.pool_size[index],
                 shapes[-1],
             )
-            if (
-                index
-                and len(given) != 3
-                and (side or isinstance(coder, ConvAutoAssociator))
-            ):
+            if len(given) != self._sides + 1 and (patch or coder.rank):
                 raise ValueError(
                     f"Stage {index + 1} needs feature maps, and the stage below it "
                     f"gives flat codes of shape {given}. Put the dense stages last."
                 )
-            if side:
-                given = (side, side, _data.image_shape(given, side + pool - 1)[-1])
+            if patch:
+                least = np.add(patch, pool) - 1
+                given = (*patch, _data.map_shape(given, self._sides, least)[-1])
             if not coder.built:
                 coder.build((None, *given))
-            if not coder.trainable:
-                # Keras passes this on only to the layers that exist when it is set.
-                coder.trainable = False
             if coder.row_shape != given:
                 raise ValueError(
                     f"Stage {index + 1} was built for rows of shape {coder.row_shape}, "
                     f"and would get {given}. If it codes patches, give `patch_size`."
                 )
-            options = {"seed": self._base_seed + index, "name": f"stage_{index + 1}"}
-            encoders.append(StageEncoder(coder.encoder, side, pool, **options))
+            options = {"seed": self.base_seed + index, "name": f"stage_{index + 1}"}
+            encoders.append(StageEncoder(coder.encoder, patch, pool, **options))
+            decoder = coder.decoder
             decoders.append(
-                PatchDecoder(coder.decoder, shapes[-1], pool) if side else coder.decoder
+                PatchDecoder(decoder, shapes[-1], pool) if patch else decoder
             )
             shapes.append(encoders[-1].compute_output_shape((None, *shapes[-1]))[1:])
 
@@ -148,125 +160,182 @@ class Stack(GreedyTraining):
         self._output = OutputScaling(self.row_shape, "linear", name="output")
         for layer in (self._scaler, self._output):
             layer.build((None, *self.row_shape))
-        self._build_progress()
-        self._unexplained.build(math.prod(self.row_shape))
+        fixed = {"trainable": False, "name": "epochs_cut"}
+        self.epochs_cut = self.add_weight((len(shapes),), "zeros", "float32", **fixed)
+        self.assemble(encoders, decoders[::-1])
 
-        inputs = keras.Input(self.row_shape, dtype="float32")
-        top = self._through(inputs, len(encoders))
-        self.encoder = keras.Model(inputs, top, name=f"{self.name}_encoder")
-        output = codes = keras.Input(shapes[-1], dtype="float32")
-        for decoder in reversed(decoders):
-            output = decoder(output)
-        self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")
+    # Training.
+
+    def plan(self, rows: _data.Rows, epochs: int) -> list[Phase]:
+        if not any(coder.trainable for coder in self.coders):
+            raise ValueError("No stage of the stack is trainable.")
+        phases, below_learns = [Phase(self, rows, solve=self._prepare)], False
+        for index, coder in enumerate(self.coders):
+            own, calibrate = (
+                self._rows_of(index, rows),
+                self._calibration(rows, [index]),
+            )
+            if self.prune and index and self.can_shrink(index - 1):
+                mask = functools.partial(self._mask_silent, index - 1)
+                phases.append(Phase(self, rows, solve=mask, restarts=True))
+            if below_learns and coder.trainable and coder.adapted:
+                phases.append(Phase(coder, own, solve=coder.follow, restarts=True))
+            for phase in coder.plan(own, epochs if coder.trainable else 0):
+                phase.index, phase.after_epoch = index, calibrate
+                phase.view = functools.partial(self._stage_batch, index)
+                phases.append(phase)
+            if not coder.trainable:
+                phases.append(Phase(self, rows, solve=calibrate, restarts=True))
+            is_scheduled = coder.compiled and coder.optimizer.is_scheduled()
+            below_learns |= bool(
+                epochs and coder.trainable and (is_scheduled or coder.learning_rate)
+            )
+        together = Phase(self, rows, self.end_to_end_epochs, index=len(self.coders))
+        together.after_epoch = self._calibration(rows, range(len(self.coders)))
+        return [*phases, together]
+
+    def _prepare(self, rows: _data.Rows) -> None:
+        self.adapt_once(rows)
+        for index, coder in enumerate(self.coders):
+            if coder.can("scale_sparsity"):
+                coder.scale_sparsity(self.sparsity_factor(index))
+
+    def sparsity_factor(self, index: int) -> float:
+        """Return the factor that the stack puts on a stage's `sparsity_rate`."""
+        share = min(1.0, self.coders[index].units / NARROW_STAGE)
+        return (
+            max(share * self.upper_sparsity, min(1.0, self.upper_sparsity))
+            if index
+            else 1.0
+        )
+
+    def set_scaling(self, rows: _data.Rows) -> None:
+        first, own = self.coders[0], self._rows_of(0, rows)
+        if first.adapted and not self.adapted:
+            first.check_scale(own)
+        else:
+            first.adapt(own)
+        super().set_scaling(rows)
 
     def _through(self, x: Tensor, stages: int) -> Tensor:
-        for encoder in self._encoders[:stages]:
-            x = encoder(x)
-        return x
+        return self.run_encoder(x, until=[*self._encoders, None][stages])
 
-    def _stage_rows(
-        self, index: int, x: Tensor, weights: Tensor, training: bool
-    ) -> tuple[Tensor, Tensor]:
-        below = ops.stop_gradient(self._through(x, index))
-        return self._encoders[index].training_rows(below, weights, training)
+    def _stage_batch(self, index: int, batch: Batch, training: bool) -> Batch:
+        below = ops.stop_gradient(self._through(batch.x, index))
+        return self._encoders[index].training_rows(below, batch.weights, training)
 
     def _stage_input(self, x: Tensor, index: int) -> Tensor:
-        return self._stage_rows(index, x, ops.ones((ops.shape(x)[0],)), False)[0]
+        return self._stage_batch(
+            index, Batch(x, x, ops.ones(ops.shape(x)[:1])), False
+        ).x
 
     def _rows_of(self, index: int, rows: _data.Rows) -> _data.Rows:
+        """Return the rows that a stage learns from."""
         if index == 0 and not self.patch_size[0]:
             return rows
-        function = self._compiled(self._stage_input, self.row_shape, index)
-        return _data.MappedRows(rows, self.row_shape, function, self._growth())
 
-    def _set_scaling(self, rows: _data.Rows) -> None:
-        first, own = self.coders[0], self._rows_of(0, rows)
-        trained_before = first._is_adapted() and not self._is_adapted()
-        if trained_before:
-            first._check_like_training(own, training=True)
-        super()._set_scaling(rows)
-        if not trained_before:
-            first.adapt(own)
+        def function(x: np.ndarray) -> np.ndarray:
+            return self.functions.of_rows(self._stage_input, self.row_shape, index)(x)
 
-    def _prepare_stage(self, index: int, rows: _data.Rows) -> _data.Rows:
-        if self.prune and index and self.can_shrink(index - 1):
-            self._mask_silent(index - 1, rows)
-        own = self._rows_of(index, rows)
-        if not self.coders[index]._is_adapted():
-            self.coders[index].adapt(own)
-        return own
+        count = self._encoders[index].rows_per_row((None, *self._shapes[index]))
+        shape = self.coders[index].row_shape
+        return _data.MappedRows(
+            rows, self.row_shape, function, shape, self.growth(), count
+        )
 
     def _mask_silent(self, index: int, rows: _data.Rows) -> None:
         encoder, coder = self._encoders[index], self.coders[index]
         encoder.masked.assign(np.zeros(coder.units))
-        function = self._compiled(self._through, self.row_shape, index + 1)
-        codes = _data.MappedRows(rows, self.row_shape, function, self._growth())
+        function = self.functions.of_rows(self._through, self.row_shape, index + 1)
+        shape = self._shapes[index + 1]
+        codes = _data.MappedRows(rows, self.row_shape, function, shape, self.growth())
         peaks, means = _data.peaks_and_means(codes.raw_blocks())
         if (fires := coder.active(peaks)).any():
             encoder.masked.assign(~fires)
             encoder.fill.assign(means)
 
-    def _after_epoch(self, index: int, rows: _data.Rows) -> None:
-        for stage, decoder in enumerate(self._decoders):
-            if self.patch_size[stage] and index in (stage, len(self.coders)):
-                count = max(1, int(2**22 / self._growth() / math.prod(self.row_shape)))
-                sample = rows.sample(count)[:count].reshape(-1, *self.row_shape)
-                unpooled = self._compiled(self._unpooled, self.row_shape, stage)
-                decoder.calibrate(unpooled(sample))
+    def _calibration(self, rows: _data.Rows, stages: Sequence[int]) -> Any:
+        """Return a function that fits the unpooling of the patch stages among these."""
+
+        def calibrate(*_: Any) -> None:
+            count = max(1, int(2**22 / self.growth() / math.prod(self.row_shape)))
+            for index in filter(self.patch_size.__getitem__, stages):
+                unpooled = self.functions.of_rows(self._unpooled, self.row_shape, index)
+                self._decoders[index].calibrate(unpooled(self.sample(rows, count)))
+
+        return calibrate
 
     def _unpooled(self, x: Tensor, index: int) -> Tensor:
         return self._encoders[index].unpooled(self._through(x, index))
 
-    def _learned(self) -> list[keras.Variable]:
-        if not self.end_to_end_epochs:
-            return []
-        own = {id(v) for coder in self.coders for v in coder._learned()}
+    def learned(self) -> list[keras.Variable]:
+        own = {
+            id(v) for c in self.coders for v in c.learned() if self.end_to_end_epochs
+        }
         # A tied kernel is in both, and a convolutional coder's atoms are in neither.
         both = self.encoder.trainable_variables + self.decoder.trainable_variables
         return list({id(v): v for v in both if id(v) in own}.values())
 
-    def _train_together(self, x: Tensor, weights: Tensor) -> None:
-        def objective() -> tuple[Tensor, Tensor]:
-            codes = self.encoder(x)
-            return self._track_output(x, self.decoder(codes), codes, weights), codes
-
-        self._descend(objective, weights, self._learned(), JOINT_RATE)
-        if not (stages := self._stepping_to_sparse()):
-            return
-
-        def gaps() -> tuple[Tensor, tuple]:
-            total = sum(
-                coder._distance_to_sparse(*self._stage_rows(index, x, weights, True))[0]
-                for index, coder in stages.items()
-            )
-            return total, ()
-
-        # Reconstruction alone would undo the sparsity.
-        rates = [
-            JOINT_RATE * coder._sparsity_step()
-            for coder in stages.values()
-            for _ in coder._updated_twice()
-        ]
-        self._descend(gaps, weights, self._updated_twice(), rates, second=True)
-
-    def _stepping_to_sparse(self) -> dict[int, Any]:
-        stages = enumerate(self.coders if self.end_to_end_epochs else [])
-        return {index: coder for index, coder in stages if coder._updated_twice()}
-
-    def _updated_twice(self) -> list[keras.Variable]:
+    def updated_twice(self) -> list[keras.Variable]:
         return [
-            v for c in self._stepping_to_sparse().values() for v in c._updated_twice()
+            v for c in self.coders for v in c.updated_twice() if self.end_to_end_epochs
         ]
 
-    def _level(self) -> Any:
-        return self.coders[-1]._level()
+    def train_batch(self, batch: Batch) -> None:
+        def error() -> tuple[Tensor, tuple]:
+            codes = self.encoder(batch.x)
+            return self.track(batch, self.decoder(codes), codes), ()
 
-    def _growth(self) -> float:
+        def gaps() -> tuple[Tensor, dict]:
+            total, rates = 0.0, {}
+            for index, coder in enumerate(self.coders):
+                if variables := coder.updated_twice():
+                    own = self._stage_batch(index, batch, True)
+                    gap, (_, rate) = coder.distance_to_sparse(own)
+                    total += gap
+                    rates |= dict.fromkeys(map(id, variables), JOINT_RATE * rate)
+            return total, rates
+
+        self.descend(error, batch, lambda variable, _: JOINT_RATE)
+        # Reconstruction alone would undo the sparsity.
+        if self.updated_twice():
+            self.descend(gaps, batch, lambda v, rates: rates[id(v)], second=True)
+
+    @property
+    def joint_optimizer(self) -> Any:
+        """The optimizer of the end-to-end epochs. Its rate reaches every stage."""
+        return self._optimizer
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+        """As `Coder.compile`. Each stage gets a copy of an optimizer that is given."""
+        super().compile(optimizer, loss, **kwargs)
+        self._optimizer.followers = lambda: self.coders
+        is_given = optimizer is not None and optimizer is not self._optimizer
+        for coder in self.coders:
+            if is_given or not coder.compiled:
+                coder.compile(self._optimizer.fresh() if is_given else None)
+
+    def build_optimizer(self) -> None:
+        super().build_optimizer()
+        for coder in self.coders:
+            # A stage that is compiled next would be built for nothing.
+            if coder.compiled:
+                coder.build_optimizer()
+
+    # Using it.
+
+    def firing_level(self) -> Any:
+        return self.coders[-1].firing_level()
+
+    def rest(self) -> Any:
+        return self.coders[-1].rest()
+
+    def growth(self) -> float:
         sizes = [
-            math.prod(shape[:2]) * max(math.prod(coder.row_shape), coder.units)
-            if side
-            else math.prod(shape) * coder._growth()
-            for coder, side, shape in zip(
+            math.prod(shape[:-1]) * max(math.prod(coder.row_shape), coder.units)
+            if patch
+            else math.prod(shape) * coder.growth()
+            for coder, patch, shape in zip(
                 self.coders, self.patch_size, self._shapes, strict=False
             )
         ]
@@ -275,69 +344,104 @@ class Stack(GreedyTraining):
     def stage_batches(self, x: Any, index: int) -> Iterator[np.ndarray]:
         """Yield the codes of `x` after stage `index`, from 0, a block at a time."""
         index = _validation.one_of("index", index, range(len(self.coders)))
-        return self._map(self._through, x, index + 1)
+        return self.map_rows(self._through, x, index + 1)
 
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the first stage's filters, or its decoder's, one per unit of it."""
         return self.coders[0].get_filters(decoder=decoder)
 
-    def export_stages(self) -> list[EncoderWeights]:
-        self._require_built()
-        exported: list[EncoderWeights] = []
+    def encoder_steps(self) -> list[_steps.Step]:
+        self.require()
+        steps = []
         for index, coder in enumerate(self.coders):
-            first, *rest = coder.export_stages()
-            if self.patch_size[index]:
-                pooling = (self.pool_size[index],) * 2
-                first = first._replace(padding="valid", pooling=pooling)
+            own: list[Any] = coder.encoder_steps()
             if index and self.can_shrink(index - 1):
-                below = self._encoders[index - 1]
-                masked, fill = to_numpy(below.masked) > 0, to_numpy(below.fill)
-                first = first.with_constant(masked, fill)
-            exported += [first, *rest]
-        return exported
+                masked, fill = self._encoders[index - 1].get_weights()[:2]
+                own[1] = own[1].after(own[0]).holding(masked > 0, fill).reading(own[0])
+            if self.patch_size[index]:
+                pool = self.pool_size[index]
+                own = [*_steps.slid(own, self._sides), _steps.Pool(pool, pool)]
+            steps += own
+        return steps
 
     def can_shrink(self, index: int) -> bool:
         """Tell whether stage `index` can lose units, and the next one those inputs."""
         coder, *above = self.coders[index : index + 2]
-        return isinstance(coder, DenseCoder) and all(
-            isinstance(c, DenseCoder) and c.encoder_network is None for c in above
-        )
+        return coder.can("select_units") and all(c.can("select_inputs") for c in above)
 
-    def _unit_state(self, index: int) -> list[keras.Variable]:
-        """Return the stack's own variables with one entry per unit of a stage."""
-        encoder, decoder = self._encoders[index], self._decoders[index]
-        unpooling = [decoder.slope, decoder.intercept] if self.patch_size[index] else []
-        return [encoder.masked, encoder.fill, *unpooling]
-
-    def select_units(self, units: Sequence[Any], mean_codes: Sequence[Any]) -> Self:
-        """Return a new, uncompiled stack with only some units of each stage.
+    def select_units(
+        self, units: Any, mean_codes: Any = None, codes: Any = None
+    ) -> Self:
+        """Return a new stack with only some units of each stage.
 
         Args:
             units: For each stage, their indices. They are ignored, and all units
                 kept, where `can_shrink` is false.
             mean_codes: For each stage, all its units' mean codes. What the other
                 units add on average is folded into the biases.
+            codes: For each stage, its codes on some rows, to refit its decoder on.
         """
         coders = []
         for index, coder in enumerate(self.coders):
             if index and self.can_shrink(index - 1):
                 coder = coder.select_inputs(units[index - 1], mean_codes[index - 1])
             if self.can_shrink(index):
-                means = mean_codes[index]
+                means, sample = mean_codes[index], codes and codes[index]
                 if self.patch_size[index]:
-                    means = to_numpy(self._decoders[index].unpool(means))
-                coder = coder.select_units(units[index], means)
-            coders.append(coder._copy() if coder is self.coders[index] else coder)
+                    means, sample = to_numpy(self._decoders[index].unpool(means)), None
+                coder = coder.select_units(units[index], means, sample)
+            if coder is self.coders[index]:
+                coder = coder.clone()
+                coder.build_from_config(self.coders[index].get_build_config())
+                coder.set_weights(self.coders[index].get_weights())
+            coders.append(coder)
 
-        small = type(self)(**{**self.get_config(), "coders": coders})
+        small = self.clone(coders=coders)
         small.build_from_config(self.get_build_config())
         for index in filter(self.can_shrink, range(len(coders))):
-            pairs = zip(small._unit_state(index), self._unit_state(index), strict=True)
+            pairs = zip(small.unit_state(index), self.unit_state(index), strict=True)
             for new, old in pairs:
                 new.assign(to_numpy(old)[units[index]])
-        small._scaler.set_weights(self._scaler.get_weights())
-        small._output.set_weights(self._output.get_weights())
+        # The scaling of the input and the output comes last among the weights.
+        for new, old in zip(small.weights[-8:], self.weights[-8:], strict=True):
+            new.assign(to_numpy(old))
         return small
+
+    def unit_state(self, index: int) -> list[keras.Variable]:
+        """Return the stack's own variables with one entry per unit of a stage."""
+        encoder, decoder = self._encoders[index], self._decoders[index]
+        unpooling = [decoder.slope, decoder.intercept] if self.patch_size[index] else []
+        return [encoder.masked, encoder.fill, *unpooling]
+
+    def transfer_rate(self) -> float:
+        return min(super().transfer_rate(), *(c.transfer_rate() for c in self.coders))
+
+    def search_space(self) -> dict[str, Any]:
+        # The stack multiplies the upper stages' rates by `upper_sparsity`.
+        upper = {"sparsity_rate": (0.03, 0.15)}
+        return {
+            f"stage_{index + 1}.{name}": upper.get(name, values) if index else values
+            for index, coder in enumerate(self.coders)
+            for name, values in coder.search_space().items()
+        }
+
+    def clone(self, **overrides: Any) -> Self:
+        if "coders" not in overrides:
+            overrides["coders"] = [coder.clone() for coder in self.coders]
+        return super().clone(**overrides)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config and {
+            **config,
+            "stages": [c.get_compile_config() for c in self.coders],
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        own = dict(config)
+        for coder, stage in zip(self.coders, own.pop("stages"), strict=True):
+            coder.compile_from_config(stage)
+        super().compile_from_config(own)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -350,6 +454,7 @@ class Stack(GreedyTraining):
             "coders": [{k: v for k, v in s.items() if k not in built} for s in stages],
             "patch_size": list(self.patch_size),
             "pool_size": list(self.pool_size),
+            "rank": self._sides,
             "upper_sparsity": self.upper_sparsity,
             "prune": self.prune,
             "end_to_end_epochs": self.end_to_end_epochs,
@@ -374,10 +479,3 @@ def _checked(coders: Any) -> list[Any]:
             "The same coder is in the stack twice. Make a new one for each stage."
         )
     return stages
-
-
-def _per_stage(name: str, value: Any, count: int) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value] * count
-    if len(values) != count:
-        raise _validation.refuse(name, f"one number, or {count}: one per stage", value)
-    return [None if n is None else _validation.integer(name, n) for n in values]

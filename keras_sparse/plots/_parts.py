@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape
-from keras_sparse.models import DenseCoder
+from keras_sparse.models import Coder
 from keras_sparse.plots import _drawing, _mosaic
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ MAX_COLUMNS = 6
 
 
 def parts(
-    coder: DenseCoder,
+    coder: Coder,
     row: Any,
     *,
     max_parts: int = 8,
@@ -53,25 +53,25 @@ def parts(
     >>> [axes.get_title() for axes in ks.plots.parts(coder, x[0]).axes[:3]]
     ['input', '≈ reconstruction', '= constant']
     """
-    if not isinstance(coder, DenseCoder):
+    if not (isinstance(coder, Coder) and coder.can("select_units")):
         raise _validation.refuse(
             "coder", "one SparseAutoAssociator or EnergyBasedCoder", coder
         )
     limit = _validation.integer("max_parts", max_parts)
-    (encoder,) = coder.export_stages()
+    scale, rest = coder.encoder_steps()[0], coder.rest()
     batch = _batch_of_one(coder, row)
     codes = coder.encode(batch)[0]
     active = np.flatnonzero(coder.active(codes))
     # Many codes saturate, so the code alone does not tell which parts matter.
     atoms = coder.get_filters(decoder=True).reshape(coder.units, -1)[active]
-    sizes = np.abs(codes[active] - encoder.rest) * np.linalg.norm(atoms, axis=1)
+    sizes = np.abs(codes[active] - rest) * np.linalg.norm(atoms, axis=1)
     shown = active[np.argsort(-sizes, kind="stable")[:limit]]
 
     # Switching units on one by one gives each term in the input's own units.
-    stages = np.full((len(shown) + 1, coder.units), encoder.rest, "float32")
+    stages = np.full((len(shown) + 1, coder.units), rest, "float32")
     for position, unit in enumerate(shown):
         stages[position + 1 :, unit] = codes[unit]
-    labels = [f"+ {codes[unit] - encoder.rest:.2f} · unit {unit}" for unit in shown]
+    labels = [f"+ {codes[unit] - rest:.2f} · unit {unit}" for unit in shown]
     if others := coder.units - len(shown):
         stages = np.vstack([stages, codes])
         units = f"{others:,} other unit{'s' * (others > 1)}"
@@ -82,13 +82,13 @@ def parts(
 
     default = f"One input by parts ({len(shown):,} of {len(active):,} active units)"
     title = _drawing.heading(title, default)
-    if (output := getattr(coder, "output_activation", "linear")) != "linear":
+    if (output := coder.output_activation) != "linear":
         title += f"\nThe output is a {output}: each term depends on those before it"
     if _mosaic.reshaped(wholes, shape).ndim == 4:
         wholes, terms = (_mosaic.reshaped(rows, shape) for rows in (wholes, terms))
         return _draw_images(wholes, terms, labels, title)
 
-    table = np.concatenate([wholes[:2] - wholes[2], terms]) / encoder.scale
+    table = np.concatenate([wholes[:2] - wholes[2], terms]) / scale.scale
     labels[0] = "=" + labels[0][1:]
     names = ["input - constant", "≈ reconstruction - constant"]
     return _drawing.table_figure(
@@ -100,7 +100,7 @@ def parts(
     )
 
 
-def _batch_of_one(coder: DenseCoder, row: Any) -> Any:
+def _batch_of_one(coder: Coder, row: Any) -> Any:
     if hasattr(row, "to_frame") and coder.feature_names:
         # As a data frame, a series has its names checked against the coder's.
         row = row.to_frame().T.infer_objects()
@@ -110,7 +110,7 @@ def _batch_of_one(coder: DenseCoder, row: Any) -> Any:
             f"`row` must be one input, of shape {coder.row_shape}. "
             f"Received: shape={values.shape}"
         )
-    return row if hasattr(row, "columns") and len(row) == 1 else values[None]
+    return row if _data.column_names(row) and len(row) == 1 else values[None]
 
 
 def _draw_images(

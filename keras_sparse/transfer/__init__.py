@@ -1,10 +1,10 @@
-"""Moves what a coder has learned into stock Keras layers and models.
+"""Moves what a coder has learned into Keras layers and models.
 
 Everything is copied, so fine-tuning never changes the coder.
 """
 
-from keras_sparse.transfer._classifier import classifier
+from keras_sparse.transfer._classifier import classifier, to_stock
 from keras_sparse.transfer._initialize import initialize
 from keras_sparse.transfer._layers import to_conv2d, to_dense
 
-__all__ = ["classifier", "initialize", "to_conv2d", "to_dense"]
+__all__ = ["classifier", "initialize", "to_conv2d", "to_dense", "to_stock"]

@@ -1,26 +1,21 @@
 """A classifier that starts as a copy of an encoder."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
-from keras_sparse import _validation
-from keras_sparse.models import Coder, DenseCoder, PrototypeCoder
-from keras_sparse.transfer import _stock
+from keras_sparse import _data, _steps, _validation
+from keras_sparse.models import Coder
+from keras_sparse.transfer._checked import Classifier
+from keras_sparse.transfer._layers import steps_of
 
 # Rows of unit length, this much longer, let the head learn in a few dozen steps.
 HEAD_GAIN = 20.0
 DROPOUT = 0.3
-
-
-def _usual_encoder_rate(coder: Coder) -> float:
-    stages = getattr(coder, "coders", [coder])
-    # Whitening magnifies the smallest change in the layers below it.
-    if any(isinstance(stage, PrototypeCoder) for stage in stages):
-        return 0.003
-    return 1.0 if isinstance(coder, DenseCoder) else 0.1
 
 
 def classifier(
@@ -30,23 +25,27 @@ def classifier(
     learning_rate: Any = 1e-3,
     encoder_rate: float | None = None,
     logit_penalty: float = 0.002,
+    class_names: Sequence[Any] | None = None,
 ) -> keras.Model:
-    """Return a copy of the encoder under a softmax head, compiled for integer labels.
+    """Return a copy of the encoder under a softmax head, compiled and ready for labels.
 
     It takes raw rows of shape `coder.row_shape` and gives `(rows, num_classes)`
-    probabilities. Its layer `"codes"` starts out giving `coder.encode`. It is made
-    of stock layers, so it loads without this package. Except on one dense coder, the
-    head takes the codes at unit length, with dropout.
+    probabilities. Its layer `"codes"` starts out giving `coder.encode`. Except on
+    one dense coder, the head takes the codes at unit length, with dropout. Labels are
+    integers from 0, one-hot rows or strings, and `class_names` gives their order. It
+    refuses input on another scale, other columns and unknown labels, also once loaded.
 
     Args:
         coder: A fitted coder.
         num_classes: The number of classes.
         learning_rate: Adam's rate, or a schedule.
-        encoder_rate: How fast the copied layers learn, relative to the head. The
+        encoder_rate: The factor on every step of the copied layers' weights. The
             default suits few labels: 0.003 with a `PrototypeCoder`, 0.1 for any other
             stack or convolutional coder, and 1 for one dense coder.
         logit_penalty: The factor on the squared logits. Like label smoothing, it
             lowers the error and makes the probabilities a little too modest.
+        class_names: The label of each class. By default the sorted strings of the
+            first `fit`, or else the integers from 0.
 
     Example:
 
@@ -56,18 +55,20 @@ def classifier(
     >>> net = ks.transfer.classifier(coder, 10)
     >>> history = net.fit(data.x_train[:100], data.y_train[:100], verbose=0)
     """
-    stages = _stock.stages_of(coder)
+    steps = steps_of(coder)
     _validation.integer("num_classes", num_classes, 2)
     _validation.number("logit_penalty", logit_penalty, "[0, inf)")
+    names = [] if class_names is None else np.asarray(class_names).tolist()
+    if class_names is not None and not len(names) == len(set(names)) == num_classes:
+        raise _validation.refuse("class_names", f"{num_classes} distinct labels", names)
+    rate = coder.transfer_rate() if encoder_rate is None else encoder_rate
+    _validation.number("encoder_rate", rate, "(0, inf)")
     inputs = keras.Input(coder.row_shape, dtype="float32")
-    if encoder_rate is None:
-        encoder_rate = _usual_encoder_rate(coder)
-    _validation.number("encoder_rate", encoder_rate, "(0, inf)")
-    x = layers.Identity(name="codes")(_stock.encode(inputs, stages, encoder_rate))
-    x = layers.Flatten("channels_last")(x) if len(x.shape) > 2 else x
+    x = layers.Identity(name="codes")(_steps.run(steps, inputs))
+    x = layers.Flatten(**_steps.LAST)(x) if len(x.shape) > 2 else x
     # Measured from a silent unit's value, most of the head's inputs are near zero.
-    x = layers.Rescaling(1.0, np.ravel(-stages[-1].rest).squeeze().tolist())(x)
-    if not isinstance(coder, DenseCoder):
+    x = ops.subtract(x, np.ravel(coder.rest()).astype("float32"))
+    if not coder.can("patches"):
         x = layers.Rescaling(HEAD_GAIN)(layers.UnitNormalization()(x))
         x = layers.Dropout(DROPOUT)(x)
     logits = layers.Dense(
@@ -79,12 +80,48 @@ def classifier(
         name="logits",
     )(x)
     probabilities = layers.Softmax(dtype="float32", name="probabilities")(logits)
-    model = keras.Model(inputs, probabilities, name="classifier")
-    model.compile(
-        keras.optimizers.Adam(learning_rate),
-        "sparse_categorical_crossentropy",
-        metrics=["accuracy"],
-    )
+    *scales, columns = coder.input_profile()
+    profile = [*(np.ravel(values).tolist() for values in scales), columns]
+    known = {
+        "profile": dict(zip(_data.Profile._fields, profile, strict=True)),
+        "class_names": names,
+        "encoder_rate": float(rate),
+    }
+    model = Classifier(inputs, probabilities, name="classifier", known=known)
+    return _compiled(model, learning_rate)
+
+
+def _compiled(model: keras.Model, learning_rate: Any) -> keras.Model:
+    optimizer = keras.optimizers.Adam(learning_rate)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
     # A model saved with an unbuilt optimizer warns when it is loaded.
-    model.optimizer.build(model.trainable_variables)
+    optimizer.build(model.trainable_variables)
     return model
+
+
+def to_stock(net: keras.Model) -> keras.Model:
+    """Return a copy of a classifier in stock layers, which loads without this package.
+
+    It gives the same probabilities, and is compiled for integer labels. It checks
+    nothing, has no `class_names`, and all its layers learn at one rate.
+
+    Args:
+        net: A classifier from this package.
+
+    Example:
+
+    >>> coder = ks.models.SparseAutoAssociator(8)
+    >>> coder.adapt(np.random.default_rng(0).random((64, 6)))
+    >>> "keras_sparse" in ks.transfer.to_stock(ks.transfer.classifier(coder, 2)).to_json()
+    False
+    """
+    if not isinstance(net, Classifier):
+        raise _validation.refuse("net", "a classifier from `transfer`", net)
+    plain = keras.Model(net.input, net.output, name=net.name)
+    if ours := re.search(r'"keras_sparse>(\w+)"', plain.to_json()):
+        raise ValueError(
+            f"The `encoder_network` holds a {ours[1]}, which is no stock layer."
+        )
+    copy = keras.Model.from_config(plain.get_config())
+    copy.set_weights(net.get_weights())
+    return _compiled(copy, 1e-3)

@@ -1,6 +1,7 @@
 """Starts the layers of any Keras model from a coder's filters."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_sparse import _data
+from keras_sparse import _data, _steps
 from keras_sparse._backend import Tensor, to_numpy
-from keras_sparse.models import Coder, Stack
-from keras_sparse.models._encoder_weights import EncoderWeights
-from keras_sparse.transfer import _stock
+from keras_sparse._steps import Activation, Affine, Scale
+from keras_sparse.models import Coder
+from keras_sparse.transfer._layers import steps_of
 
 SAMPLE_ROWS = 128
+CONVOLUTIONS = tuple(_steps.CONVOLUTIONS.values())
 ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU)
 
 
@@ -33,7 +35,7 @@ class _Slot(NamedTuple):
 
 
 def _leaves(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
+    for layer in model.layers if isinstance(model, keras.Model) else ():
         yield from _leaves(layer) if isinstance(layer, keras.Model) else [layer]
 
 
@@ -47,78 +49,92 @@ def _slots(model: keras.Model) -> list[_Slot]:
     return slots
 
 
-def _check(stages: list[EncoderWeights], slots: list[_Slot]) -> None:
-    if len(slots) < len(stages):
+def _fitted_to(slots: list[_Slot], steps: list[Any]) -> list[Any]:
+    """Return the steps as these layers can take them, or say why they cannot."""
+    if any(isinstance(step, _steps.Network) for step in steps):
         raise ValueError(
-            f"The coder has {len(stages)} layers of filters, and the model only "
+            "The coder's filters follow an `encoder_network`. Use that network, or "
+            "`coder.encoder`, as a layer, or use `transfer.classifier`."
+        )
+    places = [i for i, step in enumerate(steps) if isinstance(step, Affine)]
+    if any(isinstance(step, _steps.Sparsify) for step in steps[: places[-1]]):
+        raise ValueError(
+            "A lower stage has sparsify='forward', and the model has no such rule "
+            "between its layers. Use `transfer.classifier`."
+        )
+    if len(slots) < len(places):
+        raise ValueError(
+            f"The coder has {len(places)} layers of filters, and the model only "
             f"{len(slots)}. If the model is not built yet, give it an Input."
         )
-    for index, (stage, (layer, _)) in enumerate(zip(stages, slots, strict=False)):
-        if stage.network is not None:
+    first = slots[0].layer
+    if isinstance(first, CONVOLUTIONS) and not steps[places[0]].padding:
+        steps = _steps.slid(steps, len(first.kernel_size))
+    for place, (layer, _) in zip(places, slots, strict=False):
+        *window, channels, units = shape = steps[place].kernel.shape
+        kind = (
+            _steps.CONVOLUTIONS[len(window)] if steps[place].padding else layers.Dense
+        )
+        if not isinstance(layer, kind):
             raise ValueError(
-                "The coder's filters follow an `encoder_network`. Use that network, or "
-                "`coder.encoder`, as a layer, or use `transfer.classifier`."
+                f"The layer {layer.name!r} would have to be a {kind.__name__}."
             )
-        units = len(stage.bias)
-        if isinstance(layer, layers.Conv2D) and (stage.padding or not index):
-            shape = (*_stock.window(stage), units)
-        elif isinstance(layer, layers.Dense) and not stage.padding:
-            shape = stage.kernel.shape
-        else:
-            kind = (
-                "Conv2D" if stage.padding else "Dense" if index else "Conv2D or Dense"
-            )
-            raise ValueError(f"The layer {layer.name!r} would have to be a {kind}.")
         if max(getattr(layer, "dilation_rate", [1])) > 1:
             raise ValueError(f"The layer {layer.name!r} is dilated, unlike the coder.")
+        if getattr(layer, "data_format", None) == "channels_first":
+            raise ValueError(
+                f"The layer {layer.name!r} is channels_first, unlike the coder."
+            )
+        shape = (math.prod(window) * channels, units) if kind is layers.Dense else shape
         if tuple(layer.kernel.shape) != shape:
             raise ValueError(
-                f"The coder's {units} filters of shape {stage.offset.shape} need a "
+                f"The coder's {units} filters of shape {(*window, channels)} need a "
                 f"kernel of shape {shape}. The layer {layer.name!r} has one of shape "
                 f"{tuple(layer.kernel.shape)}. Give the coder the layer's sizes."
             )
+    return steps
 
 
-def _input_of(layer: keras.Layer, model: keras.Model, x: np.ndarray) -> np.ndarray:
+def _input_of(layer: keras.Layer, model: keras.Model, x: Tensor) -> np.ndarray:
     """Return what reaches `layer`, after any rescaling, when `model` is given `x`."""
-    seen, call = [], layer.call
+    if layer is model:
+        return to_numpy(ops.cast(x, "float32"))
+    owner = next(c for c in model.layers if c is layer or layer in _leaves(c))
+    if isinstance(model, keras.Sequential):
+        for earlier in model.layers[: model.layers.index(owner)]:
+            x = earlier(x, training=False)
+        return _input_of(layer, owner, x)
+    if not getattr(model, "inputs", None):
+        # On a symbolic input, a subclass's `call` lays out its graph of layers.
+        rows = keras.Input(x.shape[1:])
+        model = keras.Model(rows, model.call(rows))
+    seen = []
 
-    def listen(inputs: Tensor, **kwargs: Any) -> Tensor:
-        seen.append(inputs)
-        return call(inputs, **kwargs)
+    def call(operation: Any, *args: Any, **kwargs: Any) -> Tensor:
+        seen.extend(args[:1] if operation is owner else ())
+        return operation(*args, **kwargs)
 
-    # Keras cannot cut a sub-model out of nested or subclassed models.
-    layer.call = listen
-    try:
-        model(x, training=False)
-    finally:
-        del layer.call
-    return to_numpy(ops.cast(seen[0], "float32"))
-
-
-def _noise_like(stage: EncoderWeights, coder: Coder) -> np.ndarray:
-    """Return rows with the mean and the spread of those that the coder learned from."""
-    offset, scale = stage.offset, stage.scale
-    if stage.padding:
-        offset, scale = offset.mean(axis=(0, 1)), scale.mean(axis=(0, 1))
-    noise = np.random.default_rng(0).standard_normal((SAMPLE_ROWS, *coder.row_shape))
-    return (offset + scale * stage.variance**0.5 * noise).astype("float32")
-
-
-def _pre_activations(stages: list[EncoderWeights], rows: np.ndarray) -> np.ndarray:
-    """Return the last stage's pre-activations on `rows`, `(places, units)`."""
-    last = stages[-1]._replace(
-        activation="linear", gain=1.0, shift=0.0, rule=None, pooling=None
+    graph = keras.models.clone_model(
+        model, clone_function=lambda o: o, call_function=call
     )
-    values = to_numpy(_stock.encode(ops.convert_to_tensor(rows), [*stages[:-1], last]))
-    values = values.reshape(-1, len(last.bias)).astype("float32")
-    return values[:: 1 + len(values) // 9973]
+    if seen[0] is not graph.inputs[0]:
+        x = keras.Model(graph.input, seen[0])(x, training=False)
+    return _input_of(layer, owner, x)
 
 
-def _codes(stage: EncoderWeights, pre: np.ndarray) -> np.ndarray:
-    activation = keras.activations.get(stage.activation)
-    drive = ops.convert_to_tensor(stage.gain * pre - stage.shift, "float32")
-    return to_numpy(activation(drive)).astype("float64")
+def _noise_like(step: Scale, coder: Coder) -> np.ndarray:
+    """Return rows with the mean and the spread of those that the coder learned from."""
+    noise = np.random.default_rng(0).standard_normal((SAMPLE_ROWS, *coder.row_shape))
+    return (step.offset + step.scale * step.variance**0.5 * noise).astype("float32")
+
+
+def _values(steps: list[Any], rows: np.ndarray) -> np.ndarray:
+    """Return the output of some steps at up to 10,000 places, `(places, units)`."""
+    values = to_numpy(
+        ops.cast(_steps.run(steps, ops.convert_to_tensor(rows)), "float32")
+    )
+    values = values.reshape(-1, values.shape[-1]).astype("float64")
+    return np.random.default_rng(0).permutation(values)[:10_000]
 
 
 def _bridge(given: np.ndarray, wanted: np.ndarray) -> tuple[float, np.ndarray]:
@@ -189,13 +205,14 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
     >>> list(ks.transfer.initialize(net, coder, x))
     ['conv_1', 'conv_2']
     """
-    stages, slots = _stock.stages_of(coder), _slots(model)
+    steps, slots = steps_of(coder), _slots(model)
     try:
-        _check(stages, slots)
+        steps = _fitted_to(slots, steps)
     except ValueError as error:
         hint = " To copy its first stage alone, give `stack.coders[0]`."
-        raise ValueError(str(error) + hint * isinstance(coder, Stack)) from None
-    rows = _noise_like(stages[0], coder)
+        raise ValueError(str(error) + hint * (len(coder.stages) > 1)) from None
+    places = [i for i, step in enumerate(steps) if isinstance(step, Affine)]
+    rows: Any = _noise_like(steps[0], coder) if len(places) > 1 else None
     if x is not None:
         x = _data.read(x).sample(SAMPLE_ROWS)
         rows = _input_of(slots[0].layer, model, x)
@@ -208,28 +225,33 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
     gains: dict[str, float] = {}
     slope, intercept = 1.0, np.zeros(1)
     with _all_or_nothing(model):
-        for index, (stage, slot) in enumerate(zip(stages, slots, strict=False)):
-            layer, is_top = slot.layer, index == len(stages) - 1
-            gain = 1 / stage.white_noise_response()
-            if len(stages) > 1:
-                pre = _pre_activations(stages[: index + 1], rows)
-                codes = _codes(stage, pre)
-                gain = 1 / (float(pre.std()) or 1.0) if index else gain
-                if stage.activation == "tanh" and np.allclose(
-                    slot.activate(pre), codes
-                ):
-                    # Another gain would change the shape of the codes, not their size.
-                    gain = 1.0
-            # The stage reads `slope * given + intercept`, where the layer gets `given`.
-            offset, scale = (stage.offset - intercept) / slope, stage.scale / slope
-            raw = stage._replace(offset=offset, scale=scale).rescaled(0, 1)
+        for place, slot in zip(places, slots, strict=False):
+            layer, (before, step, after, *_) = slot.layer, [*steps[place - 1 :], None]
+            # The typical size of the pre-activation, if the features were uncorrelated.
+            size = math.sqrt(
+                steps[0].variance * np.sum(step.kernel**2) / len(step.bias)
+            )
+            gain = 1 / (size or 1)
+            if len(places) > 1:
+                pre = codes = _values(steps[: place + 1], rows)
+                gain = 1 / (float(pre.std()) or 1.0) if gains else gain
+                if isinstance(after, Activation):
+                    codes = _values(steps[: place + 2], rows)
+                    if after.name == "tanh" and np.allclose(
+                        slot.activate(pre), codes, atol=1e-5
+                    ):
+                        # Another gain would change the shape of the codes, not their size.
+                        gain = 1.0
+            # The step reads `slope * given + intercept`, where the layer gets `given`.
+            raw = step.after(before) if isinstance(before, Scale) else step
+            raw = raw.after(Scale(-intercept / slope, 1 / np.asarray(slope)))
             layer.kernel.assign(gain * raw.kernel.reshape(layer.kernel.shape))
             owed = gain * raw.bias
             if layer.use_bias:
                 layer.bias.assign(owed)
                 owed = 0 * owed
             gains[layer.name] = gain
-            if is_top:
+            if place == places[-1]:
                 break
             factor = 1.0
             for norm in slot.after:

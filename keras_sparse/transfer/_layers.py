@@ -1,28 +1,49 @@
 """An encoder as a stock layer that takes raw input."""
 
+import math
 from typing import Any
 
 import keras
 
+from keras_sparse import _steps, _validation
+from keras_sparse._steps import Activation, Affine, Scale
 from keras_sparse.models import Coder
-from keras_sparse.models._encoder_weights import EncoderWeights
-from keras_sparse.transfer import _stock
 
 
-def _plain_stages(coder: Coder) -> list[EncoderWeights]:
-    stages = _stock.stages_of(coder)
-    if any(stage.rule or stage.network is not None for stage in stages):
+def steps_of(coder: Coder) -> list[Any]:
+    """Return the steps of a coder's encoder."""
+    if not isinstance(coder, Coder):
+        raise _validation.refuse("coder", "a coder from keras_sparse.models", coder)
+    return coder.encoder_steps()
+
+
+def _plain_steps(coder: Coder) -> tuple[list[Any], list[Affine]]:
+    """Return the steps, and those of them that have filters."""
+    steps = steps_of(coder)
+    if any(isinstance(step, _steps.Sparsify | _steps.Network) for step in steps):
         raise ValueError(
             "No stock layer can stand for a coder with sparsify='forward' or an "
             "`encoder_network`. Use `coder.encoder` as the layer, or "
             "`transfer.classifier`."
         )
-    return stages
+    return steps, [step for step in steps if isinstance(step, Affine)]
 
 
-def _on_raw_input(stage: EncoderWeights, **options: Any) -> keras.Layer:
+def _on_raw_input(steps: list[Any], **options: Any) -> list[keras.Layer]:
+    """Return a layer for each step with filters, with its scaling and activation."""
     # Raw input may be too far from zero for the precision of a mixed policy.
-    return _stock.filters(stage.rescaled(0, 1), **{"dtype": "float32", **options})
+    options, made = {"dtype": "float32", **options}, []
+    for before, step, after in zip(
+        [None, *steps], steps, [*steps[1:], None], strict=False
+    ):
+        if isinstance(step, Affine):
+            step = step.after(before) if isinstance(before, Scale) else step
+            made.append(_steps.stock_layer(step, after, **options))
+        elif not isinstance(step, Scale | Activation):
+            raise ValueError(
+                "The coder has more than filters: use `transfer.classifier`."
+            )
+    return made
 
 
 def to_dense(coder: Coder, **kwargs: Any) -> keras.Layer:
@@ -42,15 +63,15 @@ def to_dense(coder: Coder, **kwargs: Any) -> keras.Layer:
     >>> np.allclose(ks.transfer.to_dense(coder)(x), coder.encode(x), atol=1e-4)
     True
     """
-    stages = _plain_stages(coder)
-    if any(stage.padding for stage in stages):
+    steps, filters = _plain_steps(coder)
+    if any(step.padding for step in filters):
         raise ValueError(
             "The coder has a convolution: use `to_conv2d`, or `transfer.classifier`."
         )
-    if len(stages) == 1:
-        return _on_raw_input(stages[0], **kwargs)
-    inputs = keras.Input((len(stages[0].kernel),), dtype="float32")
-    return keras.Sequential([inputs, *map(_on_raw_input, stages)], **kwargs)
+    if len(filters) == 1:
+        return _on_raw_input(steps, **kwargs)[0]
+    inputs = keras.Input((math.prod(coder.row_shape),), dtype="float32")
+    return keras.Sequential([inputs, *_on_raw_input(steps)], **kwargs)
 
 
 def to_conv2d(coder: Coder, **kwargs: Any) -> keras.Layer:
@@ -72,12 +93,13 @@ def to_conv2d(coder: Coder, **kwargs: Any) -> keras.Layer:
     >>> tuple(ks.transfer.to_conv2d(coder)(images).shape)
     (8, 8, 8, 8)
     """
-    stages = _plain_stages(coder)
-    if len(stages) == 1 and not stages[0].padding:
-        return _on_raw_input(stages[0]._replace(padding="valid"), **kwargs)
-    if not stages[0].padding:
+    steps, filters = _plain_steps(coder)
+    if len(filters) == 1 and not filters[0].padding:
+        return _on_raw_input(_steps.slid(steps, 2), **kwargs)[0]
+    if not filters[0].padding:
         raise ValueError("The coder starts with no convolution: use `to_dense`.")
     # A dense stage fixes the size of the images.
-    size = coder.row_shape[:2] if stages[-1].padding is None else (None, None)
-    inputs = keras.Input((*size, coder.row_shape[-1]), dtype="float32")
-    return keras.Model(inputs, _stock.encode(inputs, stages), **kwargs)
+    *sides, channels = coder.row_shape
+    shape = [None] * len(sides) if filters[-1].padding else sides
+    inputs = keras.Input((*shape, channels), dtype="float32")
+    return keras.Model(inputs, _steps.run(steps, inputs), **kwargs)

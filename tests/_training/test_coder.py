@@ -30,7 +30,7 @@ def test_evaluate_equals_numpy_and_changes_nothing(fitted):
     logs = fitted.evaluate(x, batch_size=16, return_dict=True, verbose=0)
     codes = fitted.encode(x)
     output, active = fitted.decode(codes), fitted.active(codes)
-    loss = np.sum(((x - output) / fitted.export_stages()[0].scale) ** 2, axis=1)
+    loss = np.sum(((x - output) / fitted.encoder_steps()[0].scale) ** 2, axis=1)
     if isinstance(fitted, EBC):
         loss = fitted.energy(x, steps=fitted.search_steps)
     expected = {
@@ -99,8 +99,14 @@ def test_results_keep_the_inputs_shape():
 
 def test_top_rows_across_batches():
     coder = adapted(SAA(6), X)
-    expected = np.argsort(-coder.encode(X), axis=0, kind="stable")[:7].T
-    np.testing.assert_array_equal(coder.top_rows(iter(np.split(X, 24)), 7), expected)
+    codes = coder.encode(X)
+    order = np.argsort(-codes, axis=0, kind="stable")[:7]
+    best = np.take_along_axis(codes, order, 0).T
+    rows, found = coder.top_rows(iter(np.split(X, 24)), 7, return_codes=True)
+    # Some units are dead, and have no rows.
+    assert 0 < (best[:, 0] > 0).sum() < 6
+    np.testing.assert_array_equal(rows, np.where(best > 0, order.T, -1))
+    np.testing.assert_allclose(found, np.where(best > 0, best, np.nan), atol=1e-6)
 
 
 def test_forward_top_k_bounds_the_active_units():

@@ -46,10 +46,10 @@ def test_noise_is_new_each_step_and_absent_from_predict():
 def test_second_fit_learns_keeps_the_scaling_and_obeys_callbacks():
     coder = SAA(12, seed=0)
     first = coder.fit(X, epochs=3, verbose=0).history["loss"]
-    scale = coder.export_stages()[0].scale
+    scale = coder.encoder_steps()[0].scale
     second = coder.fit(1.1 * X - 0.3, epochs=15, verbose=0).history["loss"]
     assert second[-1] < 0.9 * first[-1]
-    np.testing.assert_array_equal(coder.export_stages()[0].scale, scale)
+    np.testing.assert_array_equal(coder.encoder_steps()[0].scale, scale)
 
     halve = keras.callbacks.ReduceLROnPlateau("loss", 0.5, 1, min_delta=1e9)
     stop = keras.callbacks.EarlyStopping("loss", 1e9, patience=2)

@@ -49,7 +49,7 @@ def test_every_option_survives_and_a_fit_at_rate_zero_changes_nothing(model, tmp
     loaded.optimizer.learning_rate = 0.0
     loaded.fit(2 * X, verbose=0)
     assert_same_weights(matrices(loaded), matrices(coder))
-    assert_same_weights(loaded.export_stages()[0][:2], coder.export_stages()[0][:2])
+    assert_same_weights(loaded.encoder_steps()[0][:2], coder.encoder_steps()[0][:2])
 
 
 def test_tied_coder_continues_in_a_new_process(tmp_path):

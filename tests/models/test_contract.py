@@ -40,7 +40,7 @@ CALLBACKS = {
     "SparsitySchedule": lambda path: ks.callbacks.SparsitySchedule([0.5, 1]),
 }
 # Bases, which their subclasses stand for, and what `network` is built around.
-COVERED_OTHERWISE = {"Coder", "DenseCoder", "Rule", "get", "LeNet"}
+COVERED_OTHERWISE = {"Coder", "Rule", "get", "LeNet"}
 # Options of `compile`, and the dtype policy.
 MODES = {
     "graph": ({"jit_compile": False}, "float32"),

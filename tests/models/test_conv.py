@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import references
-from helpers import CONV, adapted, array, images
+from helpers import CONV, adapted, array, filters_of, images
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,13 +34,14 @@ def test_a_step_descends_the_dense_reference_loss(shape, filters):
     """The sparse step's change must be the slope of a loss written with no tricks."""
     x = images(6, shape).astype("float64")
     coder = adapted(CONV(filters, rate=0.4, kernel_size=3, seed=0), x)
-    stages, atoms = coder.export_stages(), coder.get_filters(decoder=True)
-    bias = array(coder._painter.bias)
+    stages, atoms = filters_of(coder), coder.get_filters(decoder=True)
+    bias, scale = array(coder._painter.bias), coder.encoder_steps()[0]
+    scaled = (x - scale.offset) / scale.scale
     coder.compile(keras.optimizers.SGD(1e-2))
     coder.fit(x, batch_size=6, verbose=0)
 
     before = [*(s.kernel for s in stages), *(s.bias for s in stages), atoms]
-    now = coder.export_stages()
+    now = filters_of(coder)
     after = [*(s.kernel for s in now), *(s.bias for s in now)]
     after.append(coder.get_filters(decoder=True))
     random = np.random.default_rng(0)
@@ -50,7 +51,7 @@ def test_a_step_descends_the_dense_reference_loss(shape, filters):
         def loss(step, index=index, direction=direction):
             weights = [w.astype("float64") for w in before]
             weights[index] += step * direction
-            return references.winners_loss(x, stages, weights, bias, 0.4)
+            return references.winners_loss(scaled, stages, weights, bias, 0.4)
 
         slope = (loss(1e-7) - loss(-1e-7)) / 2e-7
         assert np.sum((old - new) * direction) / 1e-2 == pytest.approx(slope, rel=5e-3)

@@ -47,7 +47,7 @@ def test_it_learns_saves_prunes_and_transfers(model, tmp_path):
 def test_the_filters_of_a_linear_network_are_its_product():
     own = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(5)])
     coder = adapted(SAA(3, encoder_network=own), images(8, (4, 4, 2)))
-    product = own.get_weights()[0] @ coder.export_stages()[0].kernel
+    product = own.get_weights()[0] @ coder.encoder_steps()[2].kernel
     np.testing.assert_allclose(coder.get_filters().reshape(3, -1), product.T, atol=1e-5)
 
 

@@ -10,8 +10,8 @@ def test_whitening_equals_the_principal_components():
     x = table(500) * np.arange(1, 11)
     coder = PROTOTYPES(4, components=6, whitening=0.5, seed=0)
     coder.adapt(x)
-    first = coder.export_stages()[0]
-    scaled = (x - first.offset) / first.scale
+    scale, first, *_ = coder.encoder_steps()
+    scaled = (x - scale.offset) / scale.scale
     variances = np.linalg.eigvalsh(np.cov(scaled.T, bias=True))[::-1][:6] ** 0.5
     found = np.cov((scaled @ first.kernel).T, bias=True)
     np.testing.assert_allclose(found, np.diag(variances / variances.sum()), atol=1e-4)
@@ -20,9 +20,9 @@ def test_whitening_equals_the_principal_components():
 def test_a_step_pulls_each_rows_nearest_prototype():
     x, coder = table(20), PROTOTYPES(5, seed=0)
     coder.adapt(x)
-    first, second = coder.export_stages()
+    scale, first, second, _ = coder.encoder_steps()
     points, expected = (
-        (x - first.offset) / first.scale @ first.kernel,
+        (x - scale.offset) / scale.scale @ first.kernel,
         second.kernel.copy(),
     )
     for point in points:
@@ -32,7 +32,7 @@ def test_a_step_pulls_each_rows_nearest_prototype():
     coder.compile(keras.optimizers.SGD(0.5))
     coder.fit(x, batch_size=20, verbose=0)
     expected /= np.linalg.norm(expected, axis=0)
-    np.testing.assert_allclose(coder.export_stages()[1].kernel, expected, atol=1e-5)
+    np.testing.assert_allclose(coder.encoder_steps()[2].kernel, expected, atol=1e-5)
 
 
 def test_every_unit_fires_at_about_the_rate(digits):

@@ -67,7 +67,7 @@ def test_classifiers_load_without_this_package(tmp_path):
     nets = [classifier_of(adapted(make(), X)) for make in CODERS.values()]
     np.save(tmp_path / "x.npy", X)
     for index, net in enumerate(nets):
-        net.save(tmp_path / f"{index}.keras")
+        ks.transfer.to_stock(net).save(tmp_path / f"{index}.keras")
     code = """
 import pathlib, sys
 sys.modules["keras_sparse"] = None

@@ -40,7 +40,7 @@ def test_classifier_starts_at_encode_and_leaves_the_coder_alone(fitted):
     np.testing.assert_allclose(codes_in(net, x), fitted.encode(x), atol=1e-4)
     assert net.fit(x, y, epochs=60, verbose=0).history["accuracy"][-1] > 0.9
     assert_same_weights(fitted.get_weights(), before)
-    assert "keras_sparse" not in net.to_json()
+    assert "keras_sparse" not in ks.transfer.to_stock(net).to_json()
 
 
 def test_a_forward_rule_goes_into_a_classifier_only(tmp_path):
@@ -60,7 +60,7 @@ def test_initialize_gives_the_pre_activation_times_the_gain(coder):
     before_activation = coder.encoder.get_layer("flatten").output
     features = array(keras.Model(coder.encoder.input, before_activation)(PATCHES))
     expected = (
-        features @ coder.get_filters().reshape(9, -1).T + coder.export_stages()[0].bias
+        features @ coder.get_filters().reshape(9, -1).T + coder.encoder_steps()[1].bias
     )
     outputs = array(net.get_layer("conv_1")(IMAGES)).reshape(-1, 9)
     np.testing.assert_allclose(outputs, gains["conv_1"] * expected, atol=1e-4)

@@ -13,6 +13,7 @@ from helpers import (
     adapted,
     array,
     assert_same_weights,
+    filters_of,
     images,
     table,
 )
@@ -36,8 +37,8 @@ def output_of(model, name, x=X, **options):
 
 def top_pre_activation(coder):
     """On the places that do not depend on how the image is padded."""
-    first, second = coder.export_stages()
-    scaled = (X - first.offset[0, 0]) / first.scale[0, 0]
+    (first, second), scale = filters_of(coder), coder.encoder_steps()[0]
+    scaled = (X - scale.offset) / scale.scale
     maps = references.convolve(scaled, first.kernel, 5, "valid") + first.bias
     maps = np.maximum(references.max_pool(maps, 2, 2), 0)
     return references.convolve(maps, second.kernel, 5, "valid") + second.bias
@@ -125,4 +126,4 @@ def test_a_classifier_starts_at_encode_and_is_stock(make):
     stack.fit(X, verbose=0)
     net = ks.transfer.classifier(stack, 3)
     np.testing.assert_allclose(output_of(net, "codes"), stack.encode(X), atol=2e-4)
-    assert "keras_sparse" not in net.to_json()
+    assert "keras_sparse" not in ks.transfer.to_stock(net).to_json()

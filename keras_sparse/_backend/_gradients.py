@@ -1,14 +1,12 @@
-"""Differentiates and runs a stateful training step."""
+"""Differentiates stateful code, and shortens the steps of a stock model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
-from keras_sparse._backend._tensors import BACKEND, Logs, Tensor
-
-# For streams. Only TensorFlow can switch between this and 1 without a new `compile`.
-STEPS_PER_CALL = 32 if BACKEND == "tensorflow" else 1
+from keras_sparse._backend._tensors import BACKEND, Tensor
 
 
 def value_and_grad(
@@ -20,6 +18,8 @@ def value_and_grad(
 
     The objective may read any of `model`'s variables and assign its state.
     """
+    if not variables:
+        return objective()[1], []
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
@@ -30,7 +30,8 @@ def value_and_grad(
     if BACKEND == "torch":
         import torch
 
-        loss, extras = objective()
+        with torch.enable_grad():
+            loss, extras = objective()
         gradients = torch.autograd.grad(loss, [v.value for v in variables])
         return keras.tree.map_structure(torch.detach, extras), list(gradients)
 
@@ -54,16 +55,21 @@ def value_and_grad(
     return extras, gradients
 
 
-def run_step(
-    step: Callable[[Any], Logs], model: keras.Model, arguments: tuple, training: bool
+def paced_step(
+    step: Callable, arguments: tuple, model: keras.Model, slow: list, rate: float
 ) -> Any:
-    """Run a stateful `step(data)` as the body of `train_step` or `test_step`."""
-    if BACKEND != "jax":
-        return step(*arguments)
-    state, data = arguments
-    groups = [model.trainable_variables, model.non_trainable_variables]
-    groups += [model.optimizer.variables] if training else []
-    groups += [model.metrics_variables]
-    mapping = zip(keras.tree.flatten(groups), keras.tree.flatten(state), strict=True)
-    with keras.StatelessScope(list(mapping), collect_losses=True):
-        return step(data), tuple([v.value for v in group] for group in groups)
+    """Run a stock `train_step`, and keep `rate` of the way that `slow` weights move."""
+    ids = set(map(id, slow))
+    places = [i for i, v in enumerate(model.trainable_variables) if id(v) in ids]
+    if BACKEND == "jax":
+        before = arguments[0][0]
+        logs, (after, *state) = step(*arguments)
+        for i in places:
+            after[i] = before[i] + rate * (after[i] - before[i])
+        return logs, (after, *state)
+    variables = [model.trainable_variables[i] for i in places]
+    before = [ops.copy(ops.stop_gradient(ops.convert_to_tensor(v))) for v in variables]
+    logs = step(*arguments)
+    for variable, old in zip(variables, before, strict=True):
+        variable.assign(old + rate * (variable - old))
+    return logs

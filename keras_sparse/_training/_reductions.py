@@ -1,6 +1,6 @@
 """Summaries of codes that are computed block by block, in flat memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,18 @@ def active_entries(blocks: Iterable[np.ndarray], active: Callable) -> Any:
     return scipy.sparse.vstack(list(map(compress, blocks)), "csr")
 
 
-def top_rows(blocks: Iterable[np.ndarray], n: int) -> np.ndarray:
-    """Return the `(units, n)` rows with each unit's highest codes, highest first."""
+def filled(codes: Any, rest: Any, shape: tuple) -> Iterator[np.ndarray]:
+    """Undo `active_entries`, a block at a time, for silent units that are at `rest`."""
+    codes, size = codes.tocsr(), max(1, 2**20 // codes.shape[1])
+    for start in range(0, codes.shape[0], size):
+        block = codes[start : start + size].tocoo()
+        dense = np.full(block.shape, rest, "float32")
+        dense[block.row, block.col] = block.data
+        yield dense.reshape(-1, *shape) if block.shape[1] == np.prod(shape) else dense
+
+
+def top_rows(blocks: Iterable[np.ndarray], n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `(units, n)` rows with each unit's highest codes, and those codes."""
     seen = 0
     for codes in blocks:
         peaks = codes.reshape(len(codes), -1, codes.shape[-1]).max(axis=1)
@@ -40,4 +50,5 @@ def top_rows(blocks: Iterable[np.ndarray], n: int) -> np.ndarray:
         seen += len(codes)
     if n > seen:
         raise _validation.refuse("n", f"at most the {seen} rows of `x`", n)
-    return np.take_along_axis(indices, np.lexsort((indices, -best)), 1)
+    order = np.lexsort((indices, -best))
+    return np.take_along_axis(indices, order, 1), np.take_along_axis(best, order, 1)

@@ -1,0 +1,236 @@
+"""The one description of an encoder: a list of small steps, and their interpreter.
+
+A step holds plain arrays. Channels and units are on the last axis, and sizes are
+tuples with one entry for each of the other axes of a row.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from keras_sparse import _data, _validation
+from keras_sparse._backend import Tensor, to_numpy
+
+CONVOLUTIONS = {1: layers.Conv1D, 2: layers.Conv2D, 3: layers.Conv3D}
+MAX_POOLS = {1: layers.MaxPooling1D, 2: layers.MaxPooling2D, 3: layers.MaxPooling3D}
+# Said to every layer that would otherwise follow `keras.config.image_data_format`.
+LAST = {"data_format": "channels_last"}
+
+
+class Scale(NamedTuple):
+    """`(x - offset) / scale`, after which a feature has about this `variance`."""
+
+    offset: np.ndarray
+    scale: np.ndarray
+    variance: float = 1.0
+
+
+class Affine(NamedTuple):
+    """A product with `(*row_shape, units)` filters; given a `padding`, a convolution."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    padding: str | None = None
+
+    def after(self, step: Scale) -> "Affine":
+        """Return one step that does `step` and then this, but for any padding."""
+        kernel = self.kernel / np.asarray(step.scale, "float64")[..., None]
+        shift = np.asarray(step.offset)[..., None] * kernel
+        bias = self.bias - shift.reshape(-1, len(self.bias)).sum(axis=0)
+        return self._replace(kernel=kernel, bias=bias)
+
+    def reading(self, step: Scale) -> "Affine":
+        """Return the step that gives what this one does, if `step` comes first."""
+        scale = np.asarray(step.scale, "float64")
+        return self.after(Scale(-step.offset / scale, 1 / scale))
+
+    def holding(self, inputs: np.ndarray, values: np.ndarray) -> "Affine":
+        """Return this step with a mask of its inputs held at `values`, unread."""
+        bias = self.after(Scale(-values * inputs, np.ones(1))).bias
+        return self._replace(kernel=self.kernel * ~inputs[:, None], bias=bias)
+
+
+class Activation(NamedTuple):
+    """`activation(gain * x - shift)`, by Keras's name for it, after an `Affine`."""
+
+    name: str
+    gain: float = 1.0
+    shift: Any = 0.0
+
+
+class Sparsify(NamedTuple):
+    """What a `rules.Rule` does at inference, to codes within `bounds`."""
+
+    rule: Any
+    bounds: tuple[float, float]
+
+
+class Normalise(NamedTuple):
+    """Brings the last axis to unit length."""
+
+
+class Pool(NamedTuple):
+    """The maximum in windows of `size` that are `strides` apart."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Network(NamedTuple):
+    """A user's own model, or any layer that no other step stands for."""
+
+    model: keras.Layer
+
+    def __call__(self, x: Tensor, **options: Any) -> Tensor:
+        """Apply it, to rows in the layout that it was built for."""
+        model, given = self.model, tuple(x.shape[1:])
+        wanted = getattr(model, "input_shape", None) if model.built else None
+        if wanted and None not in wanted[1:] and wanted[1:] != given:
+            if not _data.same_layout(given, wanted[1:]):
+                raise ValueError(
+                    f"The `encoder_network` takes rows of shape {wanted[1:]}. "
+                    f"Received rows of shape {given}."
+                )
+            x = ops.reshape(x, (-1, *wanted[1:]))
+        return model(x, **options)
+
+
+Step: TypeAlias = Scale | Affine | Activation | Sparsify | Normalise | Pool | Network
+
+
+def network_from(given: Any) -> keras.Layer | None:
+    """Return the `encoder_network` for a model, its config or None."""
+    if isinstance(given, dict):
+        given = keras.saving.deserialize_keras_object(given)
+    if not (given is None or isinstance(given, keras.Layer)):
+        raise _validation.refuse("encoder_network", "a Keras model", given)
+    return given
+
+
+def flatten() -> keras.Layer:
+    """Return a layer that flattens rows in their own order and precision."""
+    return layers.Flatten(**LAST, dtype="float32", name="flatten")
+
+
+def describe(chain: Sequence[Any]) -> list[Step]:
+    """Return the steps that some layers, one after another, take at inference."""
+    steps: list[Any] = []
+    for layer in chain:
+        kind = type(layer)
+        is_convolution = kind in CONVOLUTIONS.values()
+        if hasattr(layer, "extend_steps"):
+            layer.extend_steps(steps)
+        elif kind is layers.Dense or (is_convolution and _is_plain(layer)):
+            kernel = to_numpy(layer.kernel)
+            bias = (
+                to_numpy(layer.bias) if layer.use_bias else np.zeros(kernel.shape[-1])
+            )
+            if isinstance(steps[-1], Scale) and not is_convolution:
+                kernel = kernel.reshape(*steps[-1].offset.shape, len(bias))
+            steps.append(
+                Affine(kernel, bias, layer.padding if is_convolution else None)
+            )
+            if layer.activation is not keras.activations.linear:
+                steps.append(Activation(layer.activation.__name__))
+        elif kind in MAX_POOLS.values() and layer.padding == "valid":
+            steps.append(Pool(layer.pool_size, layer.strides))
+        elif kind is layers.ReLU and _is_plain(layer):
+            # The maximum of ReLUs is the ReLU of the maximum.
+            steps.insert(len(steps) - isinstance(steps[-1], Pool), Activation("relu"))
+        elif kind is layers.UnitNormalization and layer.axis == -1:
+            steps.append(Normalise())
+        elif kind is not layers.Flatten:
+            steps.append(layer if kind is Network else Network(layer))
+    return steps
+
+
+def _is_plain(layer: Any) -> bool:
+    if isinstance(layer, layers.ReLU):
+        return not (layer.max_value or layer.negative_slope or layer.threshold)
+    return max(*layer.strides, *layer.dilation_rate, layer.groups) == 1
+
+
+def slid(steps: Sequence[Any], rank: int) -> list[Step]:
+    """Return the steps of an encoder of patches as a convolution over whole rows."""
+    scale, filters, *rest = steps
+    shape = scale.offset.shape
+    if not isinstance(filters, Affine):
+        raise ValueError(
+            "No convolution can stand for an `encoder_network` on patches."
+        )
+    if len(shape) not in (rank, rank + 1):
+        raise ValueError(
+            f"To start a convolution, the coder must be fitted on patches with {rank} "
+            f"sides and then channels. It was fitted on rows of shape {shape}."
+        )
+    shape = (*shape, 1)[: rank + 1]
+    # Each place in a patch has its own statistics, and a map only one per channel.
+    offset, size = (v.reshape(-1, shape[-1]).mean(axis=0) for v in scale[:2])
+    usual, raw = Scale(offset, size, scale.variance), filters.after(scale)
+    raw = Affine(raw.kernel.reshape(*shape, -1), raw.bias, "valid")
+    return [usual, raw.reading(usual), *rest]
+
+
+def stock_layer(step: Affine, then: Any = None, **options: Any) -> keras.Layer:
+    """Return a built `Dense` or convolution, with the next step if an `Activation`."""
+    name, gain, shift = then if isinstance(then, Activation) else Activation("linear")
+    options = {"activation": name, **options}
+    *window, channels, units = step.kernel.shape
+    if step.padding:
+        options = {"padding": step.padding, **LAST, **options}
+        layer = CONVOLUTIONS[len(window)](units, window, **options)
+        layer.build((None, *[None] * len(window), channels))
+    else:
+        layer = layers.Dense(units, **options)
+        layer.build((None, step.kernel.size // units))
+    kernel = step.kernel.reshape(layer.kernel.shape)
+    layer.set_weights([gain * kernel, gain * step.bias - shift])
+    return layer
+
+
+def run(steps: Sequence[Any], x: Tensor) -> Tensor:
+    """Apply the steps, as new stock layers. Those with filters are `filters...`."""
+    count = sum(isinstance(step, Affine) for step in steps)
+    names = iter(
+        ["filters"] if count == 1 else [f"filters_{i + 1}" for i in range(count)]
+    )
+    todo = list(steps)
+    while todo:
+        match step := todo.pop(0):
+            case Scale(offset, scale):
+                # It stays a step: inside a kernel it would change the size of updates.
+                x = ops.subtract(ops.cast(x, "float32"), offset.astype("float32"))
+                x = ops.multiply(x, (1 / scale).astype("float32"))
+            case Affine(kernel, bias, padding):
+                is_whole = not padding and kernel.size == math.prod(x.shape[1:]) * len(
+                    bias
+                )
+                if is_whole and len(x.shape) > 2:
+                    x = layers.Flatten(**LAST, dtype="float32")(x)
+                then = todo.pop(0) if todo and isinstance(todo[0], Activation) else None
+                if then and then.name == "relu" and todo and isinstance(todo[0], Pool):
+                    # Pooling first gives the same function, on fewer values.
+                    todo.insert(1, Activation("relu"))
+                    then = then._replace(name="linear")
+                x = stock_layer(step, then, name=next(names))(x)
+            case Activation(name, gain, shift):
+                moved = gain != 1 or np.any(shift)
+                x = layers.Activation(name)(
+                    ops.subtract(x * gain, shift) if moved else x
+                )
+            case Sparsify(rule, bounds):
+                x = rule.infer(x, bounds)
+            case Normalise():
+                x = layers.UnitNormalization()(x)
+            case Pool(size, strides):
+                x = MAX_POOLS[len(size)](size, strides, **LAST)(x)
+            case Network(model):
+                config = keras.saving.serialize_keras_object(model)
+                copy = keras.saving.deserialize_keras_object(config)
+                x = Network(copy)(x)
+                copy.set_weights(model.get_weights())
+    return x

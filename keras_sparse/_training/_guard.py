@@ -1,0 +1,57 @@
+"""Undoes divergence, and reports collapse."""
+
+import math
+import warnings
+
+import numpy as np
+
+from keras_sparse._backend import to_numpy, view
+from keras_sparse._training._plan import Phase
+
+STEPS_BETWEEN_SNAPSHOTS = 128
+# Below this many steps, a poor result says nothing about the settings.
+STEPS_TO_JUDGE = 200
+
+
+class Guard:
+    """Watches one phase of a fit."""
+
+    def __init__(self, phase: Phase) -> None:
+        self.coder, self.steps, self.unsaved = phase.coder, 0, 0
+        self.where = f" in stage {phase.index + 1}" if phase.view else ""
+        self.state = self.coder.variables + self.coder.optimizer.variables
+        self.snapshot = [to_numpy(variable) for variable in self.state]
+
+    def check(self, loss: float, steps: int, epoch: int) -> None:
+        """Take note of some steps, or with none, of the end of an epoch."""
+        self.unsaved += steps
+        is_finite = math.isfinite(loss)
+        if is_finite and steps and self.unsaved < STEPS_BETWEEN_SNAPSHOTS:
+            return
+        values = [view(variable) for variable in self.state]
+        if not (is_finite and all(np.isfinite(value).all() for value in values)):
+            for variable, value in zip(self.state, self.snapshot, strict=True):
+                variable.assign(value.copy())
+            raise FloatingPointError(
+                f"Training diverged in epoch {epoch + 1}: the loss or the weights are "
+                "no longer finite. The last finite weights were put back. Lower the "
+                "learning rate."
+            )
+        for kept, value in zip(self.snapshot, values, strict=True):
+            kept[...] = value
+        self.steps += self.unsaved if self.coder.learning_rate else 0
+        self.unsaved = 0
+
+    def judge(self, logs: dict[str, float]) -> None:
+        """Warn if the phase ended, with these logs, on no useful code."""
+        dead, unexplained = logs["dead_units"], logs["unexplained_variance"]
+        units = self.coder.units
+        if self.steps >= STEPS_TO_JUDGE and (
+            dead >= 0.9 * units or unexplained >= 0.95
+        ):
+            warnings.warn(
+                f"The coder has collapsed{self.where}: {dead:.0f} of its {units} units "
+                f"never fire, and the unexplained variance is {unexplained:.2f}. "
+                f"{self.coder.remedy}",
+                stacklevel=5,
+            )
