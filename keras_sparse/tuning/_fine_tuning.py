@@ -6,8 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_sparse import _backend, transfer
-from keras_sparse.tuning._trial_data import Subset
+from keras_sparse import _backend, _data, transfer
 
 BATCH_SIZE = 128
 # With few labels, batches shrink so that an epoch still has this many steps.
@@ -15,59 +14,61 @@ FEWEST_STEPS = 16
 DIVERGED = "Fine-tuning diverged: the classifier's output is no longer finite."
 
 
-class _Watch(keras.callbacks.Callback):
-    """Tells the rows the epoch, and stops a fit that has diverged."""
+class _Batches(keras.utils.PyDataset):
+    """Labelled batches in a seeded order, read only as they are needed."""
 
-    def __init__(self, rows: Subset) -> None:
+    def __init__(self, rows: Any, labels: np.ndarray, shape: tuple, seed: int) -> None:
         super().__init__()
-        self.rows = rows
+        self.rows, self.labels, self.shape = rows, labels.astype("int32"), shape
+        self.size = min(BATCH_SIZE, max(16, rows.count // FEWEST_STEPS))
+        self.random = np.random.default_rng(seed)
+        self.on_epoch_end()
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.rows.epoch = epoch
+    def __len__(self) -> int:
+        return math.ceil(self.rows.count / self.size)
 
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.order[index * self.size :][: self.size]
+        x = self.rows.take(chosen).astype("float32", copy=False)
+        return x.reshape(-1, *self.shape), self.labels[chosen]
+
+    def on_epoch_end(self) -> None:
+        self.order = self.random.permutation(self.rows.count)
+
+
+class _StopDiverged(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(DIVERGED)
 
 
 def fine_tune(
-    coder: Any, rows: Subset, num_classes: int, rate: float, epochs: int, seed: int
+    coder: Any, labelled: tuple, num_classes: int, rate: float, epochs: int, seed: int
 ) -> keras.Model:
     """Return the coder's classifier, trained at a rate that decays to nothing."""
-    batch_size = min(BATCH_SIZE, max(16, rows.count // FEWEST_STEPS))
-    steps = epochs * rows.steps(batch_size)
-    decay = keras.optimizers.schedules.CosineDecay(rate, steps)
-    model = transfer.classifier(coder, num_classes, learning_rate=decay)
-    model.steps_per_execution = _backend.STEPS_PER_CALL
-    model.fit(
-        rows.feed_with(
-            (rows.labels.astype("float32"),), coder.row_shape, batch_size, seed
-        ),
-        epochs=epochs,
-        shuffle=False,
-        callbacks=[_Watch(rows)],
-        verbose=0,
-    )
-    return restarted(model, rate)
+    batches = _Batches(labelled[0], labelled[1], coder.row_shape, seed)
+    decay = keras.optimizers.schedules.CosineDecay(rate, epochs * len(batches))
+    net = transfer.classifier(coder, num_classes, learning_rate=decay)
+    net.fit(batches, epochs=epochs, shuffle=False, callbacks=_StopDiverged(), verbose=0)
+    return classifier(coder, num_classes, rate, net.get_weights())
 
 
-def restarted(model: keras.Model, rate: float) -> keras.Model:
-    """Compile at a constant rate: past its end, the decay would freeze a later fit."""
-    model.compile(keras.optimizers.Adam(rate), model.loss, metrics=["accuracy"])
-    # A model saved with an unbuilt optimizer warns when it is loaded.
-    model.optimizer.build(model.trainable_variables)
+def classifier(coder: Any, num_classes: int, rate: float, weights: list) -> keras.Model:
+    """Return one at a constant rate: past its end, a decay would freeze a later fit."""
+    model = transfer.classifier(coder, num_classes, learning_rate=rate)
+    model.set_weights(weights)
     return model
 
 
-def measure(model: keras.Model, rows: Subset) -> dict[str, float]:
+def measure(model: keras.Model, rows: _data.Rows, labels: Any) -> dict[str, float]:
     """Return the error rate, as `score`, and the cross-entropy, as `loss`."""
     # Direct calls: `evaluate` would spend longer compiling than computing.
     blocks = rows.blocks(model.input_shape[1:])
     chances = rows.join(_backend.to_numpy(model(x, training=False)) for x in blocks)
     if not np.isfinite(chances).all():
         raise FloatingPointError(DIVERGED)
-    right = chances[np.arange(rows.count), rows.labels]
+    right = chances[np.arange(len(labels)), labels]
     return {
-        "score": float(np.mean(chances.argmax(axis=1) != rows.labels)),
+        "score": float(np.mean(chances.argmax(axis=1) != labels)),
         "loss": float(-np.mean(np.log(np.maximum(right, 1e-7)))),
     }

@@ -9,25 +9,24 @@ import keras_tuner
 
 from keras_sparse import _validation
 from keras_sparse.models import Coder
-from keras_sparse.tuning import _fine_tuning, _space, _trial
+from keras_sparse.tuning import _fine_tuning, _space, _template, _trial
 from keras_sparse.tuning._trial_data import TrialData, read_labelled
 
 EPOCHS, FINE_TUNE_EPOCHS = 10, 20
 FINE_TUNE_RATE = 2e-3
 MAX_ACTIVE_FRACTION = 0.2
-NOT_SETTINGS = ("name", "trainable", "dtype", "kept_units")
 
 
 class CoderHyperModel(keras_tuner.HyperModel):
     """Makes and trains variants of a template coder, for any KerasTuner tuner.
 
     Give the tuner `keras_tuner.Objective("score", "min")`. The models that it saves
-    are the pretrained coders; `fine_tune` makes a classifier from one. This class
-    searches the learning rates alone: a subclass overrides `default_space`.
+    are the pretrained coders; `fine_tune` makes a classifier from one. It searches the
+    coder's `search_space()`, unless a subclass overrides `default_space`.
 
     Args:
-        coder: The template. Its config fixes what is not searched; its weights, if
-            any, are not used.
+        coder: The template. Its config and its optimizer fix what is not searched;
+            its weights, if any, are not used.
         num_classes: The number of classes, or None to search without labels.
         space: Settings by name, which replace or add to the default space: a list
             of values, a tuple `(low, high)` for a log range, or one fixed value.
@@ -48,8 +47,6 @@ class CoderHyperModel(keras_tuner.HyperModel):
     16
     """
 
-    coder_class: type[Coder] = Coder
-
     def __init__(
         self,
         coder: Coder,
@@ -63,9 +60,6 @@ class CoderHyperModel(keras_tuner.HyperModel):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        if not isinstance(coder, self.coder_class):
-            raise _validation.refuse("coder", f"a {self.coder_class.__name__}", coder)
-        self.template, self.config = coder, coder.get_config()
         self.num_classes, self.seed = num_classes, _validation.integer("seed", seed, 0)
         self.epochs = _validation.integer("epochs", epochs)
         self.fine_tune_epochs = _validation.integer(
@@ -73,42 +67,40 @@ class CoderHyperModel(keras_tuner.HyperModel):
         )
         if max_active_fraction is not None:
             _validation.number("max_active_fraction", max_active_fraction, "(0, 1]")
-        limit = max_active_fraction or (None if num_classes else MAX_ACTIVE_FRACTION)
-        self.max_active_fraction = limit and float(limit)
-        if self.config["seed"] is None:
-            # Trials then differ by their settings alone.
-            self.config["seed"] = self.seed
+        usual = 1.0 if num_classes else MAX_ACTIVE_FRACTION
+        self.max_active_fraction = float(max_active_fraction or usual)
+        # With one seed, trials differ by their settings alone.
+        unseeded = _template.parts(coder)[""].seed is None
+        self.template = coder.clone(seed=self.seed) if unseeded else coder.clone()
+        self._execution = 0
 
         own = self.own_settings()
         defaults = self.default_space() if use_default_space else {}
         # What the template turns off, with 0 or None, stays off.
-        given: dict[str, Any] = {
-            name: _space.holding(values, own[name])
+        self.space = {
+            name: _space.holding(name, values, own[name])
             for name, values in defaults.items()
-            if own[name]
+            if own[name] and not _template.is_scheduled(self.template, name)
         }
+        if not isinstance(space or {}, Mapping):
+            raise _validation.refuse("space", "a dict of settings", space)
         if num_classes is not None:
             _validation.integer("num_classes", num_classes, 2)
             own["fine_tune_rate"] = FINE_TUNE_RATE
             rates = (3e-4, 1e-2) if use_default_space else FINE_TUNE_RATE
-            given["fine_tune_rate"] = rates
-        if not isinstance(space or {}, Mapping):
-            raise _validation.refuse("space", "a dict of settings", space)
+            space = {"fine_tune_rate": rates, **(space or {})}
         for name, values in (space or {}).items():
-            given[_validation.one_of("space key", name, own)] = values
-        self.space = {n: _space.dimension(n, v, own[n]) for n, v in given.items()}
+            _validation.one_of("space key", name, own)
+            self.space[name] = _space.dimension(name, values, own[name])
         self._check_values()
 
     def own_settings(self) -> dict[str, Any]:
         """Return the template's settings, by the names that a space may use."""
-        own = {k: v for k, v in self.config.items() if k not in NOT_SETTINGS}
-        # The config holds objects, such as a rule, in serialized form.
-        objects = (k for k, v in own.items() if isinstance(v, dict))
-        return own | {k: getattr(self.template, k, own[k]) for k in objects}
+        return _template.settings(self.template)
 
     def default_space(self) -> dict[str, Any]:
         """Return the ranges and lists to search, by the coder's argument names."""
-        return {"learning_rate": (1e-3, 1e-2)}
+        return self.template.search_space()
 
     def _check_values(self) -> None:
         """Let the coder refuse a bad value now, and not hours into the search."""
@@ -129,9 +121,8 @@ class CoderHyperModel(keras_tuner.HyperModel):
         return settings
 
     def _coder(self, settings: dict[str, Any]) -> Coder:
-        config = {**self.config, **settings}
-        config.pop("fine_tune_rate", None)
-        return type(self.template).from_config(config)
+        own = {k: v for k, v in settings.items() if k != "fine_tune_rate"}
+        return _template.variant(self.template, own, self._execution)
 
     def build(self, hp: keras_tuner.HyperParameters) -> Coder:
         """Return a new, unfitted coder with the settings in `hp`."""
@@ -146,9 +137,9 @@ class CoderHyperModel(keras_tuner.HyperModel):
         self, hp: keras_tuner.HyperParameters, coder: Coder, x: Any, y: Any
     ) -> keras.Model:
         """Return a classifier trained as in a trial, on `(rows, ...)` and `(rows,)`."""
-        rows = read_labelled("x", x, y)
-        self._check_classes(int(rows.labels.max()) + 1)
-        return self._fine_tune(hp, coder, rows, self.fine_tune_epochs)
+        labelled = read_labelled("x", x, y)
+        self._check_classes(int(labelled[1].max()) + 1)
+        return self._fine_tune(hp, coder, labelled, self.fine_tune_epochs)
 
     def _fine_tune(self, hp: Any, coder: Coder, rows: Any, epochs: int) -> keras.Model:
         assert self.num_classes
@@ -183,14 +174,14 @@ class CoderHyperModel(keras_tuner.HyperModel):
         for rows in (data.training, data.validation):
             coder.check_scale(rows.sample(256).reshape(-1, *coder.row_shape))
         coder.fit(data.pretraining, epochs=budget[0], **{"verbose": 0, **kwargs})
-        model, measures = coder, {}
-        if self.max_active_fraction:
-            logs = coder.evaluate(data.validation, verbose=0, return_dict=True)
-            measures["score"] = float(logs["unexplained_variance"])
-            measures["active_fraction"] = float(logs["active_fraction"])
+        logs = coder.evaluate(data.validation, verbose=0, return_dict=True)
+        model, measures = coder, {"score": float(logs["unexplained_variance"])}
+        measures["active_fraction"] = float(logs["active_fraction"])
         if self.num_classes:
-            model = self._fine_tune(hp, coder, data.training, budget[1])
-            measures |= _fine_tuning.measure(model, data.validation)
+            labelled = data.training, data.training_labels
+            model = self._fine_tune(hp, coder, labelled, budget[1])
+            labels = data.validation_labels
+            measures |= _fine_tuning.measure(model, data.validation, labels)
         if not all(map(math.isfinite, measures.values())):
             raise FloatingPointError("The validation score is not finite.")
         return model, measures
@@ -212,8 +203,10 @@ class CoderHyperModel(keras_tuner.HyperModel):
 
         The data arguments are those of `tuning.search`. `epochs` replaces those of
         pretraining and scales those of fine-tuning. The rest go to the coder's `fit`.
-        A trial over the limit scores 100 plus its active fraction.
+        A trial over the limit scores 100 plus its active fraction, and a silent one
+        102.
         """
+        execution, self._execution = self._execution, 0
         try:
             data = TrialData(
                 x, y, validation_data, validation_split, unlabelled, self.seed
@@ -227,5 +220,10 @@ class CoderHyperModel(keras_tuner.HyperModel):
         except (TypeError, ValueError) as error:
             # The tuner would count any other exception as one failed trial.
             raise keras_tuner.errors.FatalValueError(str(error)) from error
-        status = _trial.status_of(measures, self.max_active_fraction)
+        # A tuner repeats a trial with equal arguments, and only its own callback shows
+        # how often. `build` gives each repeat the next seed.
+        tuners = [c.tuner for c in kwargs.get("callbacks") or () if hasattr(c, "tuner")]
+        if tuners:
+            self._execution = (execution + 1) % tuners[0].executions_per_trial
+        status = _trial.status_of(measures, self.max_active_fraction, y is not None)
         return {**measures, "score": _trial.penalised(status, measures)}

@@ -1,59 +1,29 @@
 """The search in one call."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from keras_sparse import _validation
 from keras_sparse.models import Coder
-from keras_sparse.tuning import _default_spaces, _methods
-from keras_sparse.tuning._folder import Folder
+from keras_sparse.tuning import _folder, _oracles, _resume
 from keras_sparse.tuning._hypermodel import EPOCHS, FINE_TUNE_EPOCHS, CoderHyperModel
-from keras_sparse.tuning._result import SearchResult, cell
-from keras_sparse.tuning._runner import Runner
+from keras_sparse.tuning._result import SearchResult
 from keras_sparse.tuning._trial_data import TrialData
+from keras_sparse.tuning._tuner import SearchTuner
 
 BAYESIAN_TRIALS = 8
+CORRUPTIONS = [0.0, 0.1, 0.2, 0.4]
+PAPER_RATES = [1e-4, 5e-4, 1e-3, 5e-3, 0.01, 0.05, 0.1, 0.5]
 
 
-def _nameless(config: Any) -> Any:
-    """Drop what depends on how many other layers the program has made."""
-    if isinstance(config, list | tuple):
-        return [_nameless(item) for item in config]
-    # A name on its own is a dtype's.
-    if not isinstance(config, dict) or list(config) == ["name"]:
-        return config
-    passing = (
-        "name",
-        "shared_object_id",
-        "keras_history",
-        "input_layers",
-        "output_layers",
-    )
-    return {k: _nameless(v) for k, v in config.items() if k not in passing}
-
-
-def _fingerprint(
-    hypermodel: CoderHyperModel, data: TrialData, method: str
-) -> dict[str, Any]:
-    config = _nameless(hypermodel.config)
-    space = hypermodel.space.values()
-    return {
-        "data": data.digest(),
-        "template": [type(hypermodel.template).__qualname__, config],
-        "space": [[d.name, type(d).__name__, d.tokens] for d in space],
-        "hypermodel": type(hypermodel).__qualname__,
-        "method": method,
-        "epochs": hypermodel.budget(1),
-        "max_active_fraction": hypermodel.max_active_fraction,
-        "seed": hypermodel.seed,
-    }
-
-
-def _report(row: dict[str, Any]) -> None:
-    head = f"Trial {row.pop('trial')} {row.pop('status')}: "
-    parts = (f"{name}={cell(value)}" for name, value in row.items() if value != "")
-    print(head + ", ".join(parts), flush=True)
+def _paper_grid(coder: Coder, labelled: bool) -> dict[str, Any]:
+    """Return the grid of the sparse auto-associator's paper."""
+    space: dict[str, Any] = {"learning_rate": PAPER_RATES}
+    if getattr(coder, "corruption", 0):
+        space["corruption"] = CORRUPTIONS
+    return space | ({"fine_tune_rate": None} if labelled else {})
 
 
 def search(
@@ -83,7 +53,8 @@ def search(
     fraction. A trial that diverges is recorded, and the search goes on.
 
     Args:
-        coder: The template, whose config fixes what is not searched. It is unchanged.
+        coder: The template, whose config and optimizer fix what is not searched. It
+            is unchanged.
         x: Rows, `(rows, ...)`. Without labels it can be a finite stream of batches.
         y: Integer labels from 0, `(rows,)`, or None.
         validation_data: `(x, y)`, or rows alone if there are no labels.
@@ -99,15 +70,16 @@ def search(
         space: Settings by name, which replace or add to the default space: a list
             of values, a tuple `(low, high)` for a log range, or one fixed value.
             A name is an argument of the coder, or `"fine_tune_rate"`.
-        hypermodel: A subclass of `CoderHyperModel`. By default the coder's own.
+        hypermodel: A subclass of `CoderHyperModel`. By default that class itself.
         directory: Where to keep the search, so that the same call resumes it.
         overwrite: Whether to discard the search in `directory`. Other files stay.
         seed: Sets the split, the trials and, if it has none, the coder's seed.
         verbose: 1 prints a line per trial, and 0 nothing.
 
     Raises:
-        ValueError: For bad data or settings, or if `directory` holds another search.
-        RuntimeError: If every trial diverges or is over the limit.
+        ValueError: For bad data or settings, or if `directory` holds another search
+            or is in use.
+        RuntimeError: If every trial diverges, is over the limit or is silent.
 
     Example:
 
@@ -119,42 +91,40 @@ def search(
     >>> result.model.predict(x, verbose=0).shape
     (64, 2)
     """
-    propose = _methods.METHODS[_validation.one_of("method", method, _methods.METHODS)]
-    if max_trials is not None:
-        _validation.integer("max_trials", max_trials)
-    elif method == "bayesian":
-        max_trials = BAYESIAN_TRIALS
-    seed = _validation.integer("seed", seed, 0)
-    data = TrialData(x, y, validation_data, validation_split, unlabelled, seed)
-    if method == "grid" and not space:
-        space = _default_spaces.paper_grid(coder, y is not None)
-    made = (hypermodel or _default_spaces.hypermodel_for(coder))(
-        coder,
-        data.num_classes,
-        space=space,
-        use_default_space=method != "grid",
-        epochs=epochs,
-        fine_tune_epochs=fine_tune_epochs,
-        max_active_fraction=max_active_fraction,
-        seed=seed,
-    )
-    # Ask for a first proposal now, so that no error comes after an overwrite.
-    next(propose(made, []), None)
-
-    folder = None
-    if directory is not None:
-        folder = Folder(directory, _fingerprint(made, data, method), overwrite)
-    runner = Runner(made, data, folder)
-    trials = runner.trials
-    if max_trials and len(trials) > max_trials:
-        rule = f"at least the {len(trials)} trials already in {directory}"
-        raise _validation.refuse("max_trials", rule, max_trials)
-    if verbose and trials:
-        print(f"Resuming the search in {directory} after {len(trials)} trials.")
-    proposals = propose(made, trials)
-    while len(trials) != max_trials and (proposal := next(proposals, None)):
-        if _methods.find(trials, proposal) is None:
-            runner.run(*proposal)
-            if verbose:
-                _report(runner.row(len(trials) - 1))
-    return runner.result()
+    options: dict[str, Any] = {
+        "method": method,
+        "max_trials": max_trials,
+        "validation_split": validation_split,
+        "epochs": epochs,
+        "fine_tune_epochs": fine_tune_epochs,
+        "max_active_fraction": max_active_fraction,
+        "seed": seed,
+    }
+    usual = inspect.signature(search).parameters
+    left = {name for name, value in options.items() if value == usual[name].default}
+    with _folder.held(directory, overwrite) as folder:
+        if folder:
+            coder = _resume.adopt(folder, coder, options, left)
+        method = _validation.one_of("method", options["method"], _oracles.METHODS)
+        if options["max_trials"] is not None:
+            _validation.integer("max_trials", options["max_trials"])
+        elif method == "bayesian":
+            options["max_trials"] = BAYESIAN_TRIALS
+        seed = _validation.integer("seed", options["seed"], 0)
+        split = options["validation_split"]
+        data = TrialData(x, y, validation_data, split, unlabelled, seed)
+        paper = method == "grid" and not space
+        made = (hypermodel or CoderHyperModel)(
+            coder,
+            data.num_classes,
+            space=_paper_grid(coder, y is not None) if paper else space,
+            use_default_space=method != "grid",
+            **{name: options[name] for name in _resume.OF_HYPERMODEL},
+        )
+        if method == "grid":
+            _oracles.check_lists(made.space)
+        # Only now that every mistake has been raised is the folder written to.
+        if folder:
+            _resume.settle(folder, made, data, options, space or {})
+        tuner = SearchTuner(made, method, options["max_trials"], folder, verbose)
+        return tuner.search(data)

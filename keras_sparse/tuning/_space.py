@@ -15,7 +15,7 @@ from keras_sparse import _validation
 Token: TypeAlias = int | float | str
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
@@ -38,7 +38,7 @@ class Options:
         values = [v.item() if isinstance(v, np.generic) else v for v in values]
         self.name = name
         self.values: dict[Any, Any]
-        if all(map(_is_number, values)):
+        if all(map(is_number, values)):
             kind = int if all(isinstance(v, Integral) for v in values) else float
             # In order, so that the Bayesian oracle sees near values as near.
             self.values = {kind(value): value for value in sorted(values)}
@@ -48,7 +48,7 @@ class Options:
         self.first = self.tokens[0]
         if str(plain(own)) in self.values:
             self.first = str(plain(own))
-        elif _is_number(own) and _is_number(self.first):
+        elif is_number(own) and is_number(self.first):
             self.first = min(self.tokens, key=lambda token: abs(token - own))
 
     def declare(self, hp: keras_tuner.HyperParameters) -> Token:
@@ -70,7 +70,7 @@ class LogRange:
     def __init__(self, name: str, ends: tuple, own: Any) -> None:
         if not (
             len(ends) == 2
-            and all(map(_is_number, ends))
+            and all(map(is_number, ends))
             and 0 < ends[0] < ends[1] < math.inf
         ):
             rule = "a range (low, high) with 0 < low < high, or a list of values"
@@ -79,15 +79,18 @@ class LogRange:
         self.tokens = [
             _validation.integer(name, end) if self.whole else float(end) for end in ends
         ]
-        self.first = self._clip(own if _is_number(own) else self.tokens[1])
+        self.start = self._clip(own if is_number(own) else self.tokens[1])
+        self.first: Token = self.start
 
     def _clip(self, number: float) -> float:
         low, high = self.tokens
         return (int if self.whole else float)(min(max(number, low), high))
 
     def declare(self, hp: keras_tuner.HyperParameters) -> Token:
+        # KerasTuner's default must be a number, and `first` may be a word.
+        hp.values.setdefault(self.name, self.first)
         declare = hp.Int if self.whole else hp.Float
-        return declare(self.name, *self.tokens, sampling="log", default=self.first)
+        return declare(self.name, *self.tokens, sampling="log", default=self.start)
 
     def value(self, token: Token) -> Any:
         return token
@@ -98,6 +101,7 @@ class LogRange:
 
 
 Dimension: TypeAlias = Options | LogRange
+Space: TypeAlias = dict[str, Dimension]
 
 
 def dimension(name: str, given: Any, own: Any) -> Dimension:
@@ -108,8 +112,22 @@ def dimension(name: str, given: Any, own: Any) -> Dimension:
     return Options(name, list(given) if is_list else [given], own)
 
 
-def holding(default: tuple | list, own: float) -> tuple | list:
+def holding(name: str, default: Any, own: Any) -> Dimension:
     """Widen a default range or list until it holds the template's own value."""
     if isinstance(default, list):
-        return [*default, own]
-    return min(default[0], own), max(default[1], own)
+        return Options(name, [*default, own], own)
+    if is_number(own):
+        return LogRange(name, (min(default[0], own), max(default[1], own)), own)
+    # A word such as "auto" lies in no range, and is tried in the first trial alone.
+    beside = LogRange(name, default, default[0])
+    beside.first = own
+    return beside
+
+
+def hyperparameters(space: Space, tokens: Any = ()) -> keras_tuner.HyperParameters:
+    """Return the declared space, set to `tokens` or else to the template's values."""
+    hp = keras_tuner.HyperParameters()
+    for each in space.values():
+        each.declare(hp)
+    hp.values.update(tokens)
+    return hp

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from keras_sparse.tuning._space import Token
 
-COMPLETED, OVER_LIMIT, DIVERGED = "completed", "over limit", "diverged"
+COMPLETED, DIVERGED = "completed", "diverged"
+OVER_LIMIT, SILENT = "over limit", "silent"
 COLLAPSE = "The coder has collapsed"
 # Far above any useful error rate or unexplained variance.
 PENALTY = 100.0
@@ -29,10 +30,19 @@ class Trial(NamedTuple):
         return penalised(self.status, self.measures), self.measures.get("loss", 0.0)
 
 
-def status_of(measures: dict[str, float], limit: float | None) -> str:
+def best(trials: list[Trial]) -> int | None:
+    """Return the index of the best completed trial, if there is one."""
+    completed = [i for i, trial in enumerate(trials) if trial.status == COMPLETED]
+    return min(completed, key=lambda i: trials[i].rank(), default=None)
+
+
+def status_of(measures: dict[str, float], limit: float, labelled: bool) -> str:
     """Return the status of a trial that did not diverge."""
-    over = limit is not None and measures["active_fraction"] > limit
-    return OVER_LIMIT if over else COMPLETED
+    active = measures.get("active_fraction", limit)
+    # Fine-tuning can make a good classifier even of a coder in which no unit fires.
+    if labelled and not active:
+        return SILENT
+    return OVER_LIMIT if active > limit else COMPLETED
 
 
 def penalised(status: str, measures: dict[str, float]) -> float:

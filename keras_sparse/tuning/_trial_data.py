@@ -8,20 +8,6 @@ import numpy as np
 from keras_sparse import _data, _validation
 
 
-class Subset(_data.ArrayRows):
-    """Some rows of an array, with their labels if any. The array is not copied."""
-
-    def __init__(
-        self, rows: _data.ArrayRows, indices: np.ndarray, labels: np.ndarray | None
-    ) -> None:
-        super().__init__(rows.x)
-        self.columns, self.indices, self.count = rows.columns, indices, len(indices)
-        self.labels: Any = None if labels is None else labels[indices]
-
-    def _positions(self, rows: Any) -> Any:
-        return self.indices[rows]
-
-
 def _read(name: str, x: Any) -> _data.Rows:
     rows = _data.read(x)
     if rows.one_shot or rows.endless:
@@ -33,8 +19,8 @@ def _read(name: str, x: Any) -> _data.Rows:
     return rows
 
 
-def read_labelled(name: str, x: Any, y: Any) -> Subset:
-    """Return all rows of an array with their labels, both checked."""
+def read_labelled(name: str, x: Any, y: Any) -> tuple[_data.ArrayRows, np.ndarray]:
+    """Return the rows of an array and their labels, both checked."""
     rows, labels = _read(name, x), np.asarray(y)
     if not isinstance(rows, _data.ArrayRows):
         raise ValueError(f"With labels, `{name}` must be an array, not a stream.")
@@ -47,10 +33,10 @@ def read_labelled(name: str, x: Any, y: Any) -> Subset:
         np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
     ):
         raise ValueError(f"The labels of `{name}` must be integers from 0 upwards.")
-    return Subset(rows, np.arange(rows.count), labels.ravel().astype("int64"))
+    return rows, labels.ravel().astype("int64")
 
 
-def _split(rows: _data.Rows, share: float, seed: int) -> tuple[Subset, Subset]:
+def _split(rows: _data.Rows, labels: Any, share: float, seed: int) -> list[tuple]:
     """Hold out a random `share` of the rows: of each class, if there are labels."""
     if not isinstance(rows, _data.ArrayRows):
         raise ValueError("A stream cannot be split: give `validation_data`.")
@@ -58,12 +44,12 @@ def _split(rows: _data.Rows, share: float, seed: int) -> tuple[Subset, Subset]:
     if not 0 < count < rows.count:
         rule = f"a share that divides the {rows.count} rows in two"
         raise _validation.refuse("validation_split", rule, share)
-    labels = rows.labels if isinstance(rows, Subset) else None
     order = np.random.default_rng(seed).permutation(rows.count)
     if labels is not None:
         order = order[np.argsort(labels[order], kind="stable")]
     held = np.sort(order[(2 * np.arange(count) + 1) * rows.count // (2 * count)])
-    return Subset(rows, np.setdiff1d(order, held), labels), Subset(rows, held, labels)
+    parts = np.setdiff1d(order, held), held
+    return [(rows.subset(i), None if labels is None else labels[i]) for i in parts]
 
 
 class TrialData:
@@ -73,6 +59,7 @@ class TrialData:
         pretraining: The rows for the coder.
         training: The rows of `x` that are not held out.
         validation: The rows to score on.
+        training_labels, validation_labels: Their labels, or None.
         num_classes: The highest label plus one, or None without labels.
     """
 
@@ -87,21 +74,18 @@ class TrialData:
     ) -> None:
         if y is None and unlabelled is not None:
             raise ValueError("`unlabelled` needs labels `y`. Without any, give `x`.")
-        self.training: Any = _read("x", x) if y is None else read_labelled("x", x, y)
-        self.validation: Any
+        kept: tuple = (_read("x", x), None) if y is None else read_labelled("x", x, y)
         name, pair = "validation_data", isinstance(validation_data, tuple)
         if validation_data is None:
-            self.training, self.validation = _split(
-                self.training, validation_split, seed
-            )
+            kept, held = _split(kept[0], kept[1], validation_split, seed)
         elif y is None:
-            self.validation = _read(
-                name, validation_data[0] if pair else validation_data
-            )
+            held = _read(name, validation_data[0] if pair else validation_data), None
         elif pair and len(validation_data) == 2:
-            self.validation = read_labelled(name, *validation_data)
+            held = read_labelled(name, *validation_data)
         else:
             raise ValueError("With labels, `validation_data` must be a tuple (x, y).")
+        self.training, self.training_labels = kept
+        self.validation, self.validation_labels = held
         self.pretraining = self.training
         if unlabelled is not None:
             self.pretraining = _read("unlabelled", unlabelled)
@@ -110,10 +94,9 @@ class TrialData:
 
         self.num_classes = None
         if y is not None:
-            if np.ptp(self.training.labels) == 0:
+            if np.ptp(self.training_labels) == 0:
                 raise ValueError("The training labels must hold two or more classes.")
-            parts = (self.training, self.validation)
-            self.num_classes = 1 + max(int(part.labels.max()) for part in parts)
+            self.num_classes = 1 + int(max(kept[1].max(), held[1].max()))
 
     def _check_alike(self, name: str, rows: _data.Rows) -> None:
         own = self.training
@@ -127,10 +110,13 @@ class TrialData:
     def digest(self) -> str:
         """Return a hash of every row and label, read block by block."""
         digest = hashlib.sha256()
-        for rows in dict.fromkeys([self.training, self.validation, self.pretraining]):
+        parts = {self.training: self.training_labels}
+        parts[self.validation] = self.validation_labels
+        parts.setdefault(self.pretraining, None)
+        for rows, labels in parts.items():
             for block in rows.blocks(rows.shape):
                 digest.update(block.tobytes())
-            if (labels := getattr(rows, "labels", None)) is not None:
+            if labels is not None:
                 digest.update(labels.tobytes())
             digest.update(repr((rows.shape, rows.columns)).encode())
         return digest.hexdigest()

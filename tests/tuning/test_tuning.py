@@ -1,12 +1,11 @@
 """The search's bookkeeping is tested with a stand-in for training, then for real."""
 
 import json
-import math
 import os
 import signal
 import subprocess
 import sys
-import warnings
+import tempfile
 from pathlib import Path
 
 import keras
@@ -14,59 +13,11 @@ import keras_tuner
 import numpy as np
 import pandas as pd
 import pytest
+from formula import RATES, RUNS, Formula, X, Y, column, grid, search
 
 import keras_sparse as ks
 from keras_sparse import rules, tuning
 from keras_sparse.models import EnergyBasedCoder, SparseAutoAssociator
-
-# Three classes, sorted by class.
-Y = np.repeat([0, 1, 2], 40)
-X = (np.eye(6)[Y] + np.random.default_rng(0).normal(0, 0.2, (120, 6))).astype("float32")
-RATES = {"learning_rate": [0.001, 0.003, 0.01, 0.03]}
-RUNS = []
-
-
-class Formula(tuning.CoderHyperModel):
-    """Scores best at a rate of 0.003; is sparser at higher rates; diverges from 1."""
-
-    stop_at = None
-
-    def stop(self):
-        raise KeyboardInterrupt
-
-    def train(self, hp, coder, data, budget, **kwargs):
-        if len(RUNS) == self.stop_at:
-            self.stop()
-        rate = coder.learning_rate
-        RUNS.append((self.settings(hp), budget, data))
-        if rate >= 1:
-            raise FloatingPointError("Training diverged. Lower the learning rate.")
-        if rate == 0.5:
-            warnings.warn("The coder has collapsed: no unit fires.", stacklevel=1)
-        if rate == 0.25:
-            warnings.warn("Something else.", stacklevel=1)
-        coder.build((None, 6))
-        coder.set_weights([np.full(w.shape, rate) for w in coder.weights])
-        score = abs(math.log10(rate / 0.003))
-        return coder, {"score": score, "active_fraction": 1e-4 / rate}
-
-
-@pytest.fixture(autouse=True)
-def _forget_runs():
-    RUNS.clear()
-
-
-def search(x=X, y=None, coder=None, **options):
-    options = {"hypermodel": Formula, "verbose": 0, **options}
-    return tuning.search(coder or SparseAutoAssociator(4), x, y, **options)
-
-
-def grid(**options):
-    return search(**{"method": "grid", "space": RATES, **options})
-
-
-def column(result, name):
-    return [row[name] for row in result.trials]
 
 
 def test_default_spaces_hold_the_template_and_leave_off_what_it_turns_off():
@@ -142,11 +93,17 @@ def test_the_split_is_seeded_and_holds_out_each_class():
     for seed in (0, 0, 1):
         search(X, Y, max_trials=1, seed=seed)
     first, again, other = (run[2] for run in RUNS)
-    assert np.bincount(first.validation.labels).tolist() == [8, 8, 8]
-    held, kept = first.validation.indices, first.pretraining.indices
+    assert np.bincount(first.validation_labels).tolist() == [8, 8, 8]
+
+    def indices(rows):
+        return [
+            X.tolist().index(row) for row in rows.take(np.arange(rows.count)).tolist()
+        ]
+
+    held, kept = indices(first.validation), indices(first.pretraining)
     assert sorted([*held, *kept]) == list(range(120))
-    assert np.array_equal(held, again.validation.indices)
-    assert not np.array_equal(held, other.validation.indices)
+    assert np.array_equal(Y[held], first.validation_labels)
+    assert held == indices(again.validation) != indices(other.validation)
 
 
 def test_the_search_outlives_diverging_trials():
@@ -156,6 +113,60 @@ def test_the_search_outlives_diverging_trials():
     assert result.trials[1]["note"] == "Training diverged"
     with pytest.raises(RuntimeError, match="Every trial diverged"):
         search(space={"learning_rate": (1, 9)}, max_trials=5)
+
+
+@pytest.mark.parametrize("method", ["bayesian", "hyperband", "grid"])
+def test_the_search_outlives_its_first_trials_diverging(method):
+    class SlowStart(Formula):
+        def train(self, *arguments):
+            result = super().train(*arguments)
+            if len(RUNS) <= 5:
+                raise FloatingPointError("Training diverged.")
+            return result
+
+    space = {"learning_rate": list(np.geomspace(1e-3, 0.1, 50))}
+    result = search(method=method, space=space, hypermodel=SlowStart, max_trials=7)
+    assert column(result, "status") == ["diverged"] * 5 + ["completed"] * 2
+
+
+def test_hyperband_reaches_full_trials_in_a_small_space():
+    result = search(method="hyperband", space=RATES, epochs=9)
+    tried = [(row["learning_rate"], row["epochs"]) for row in result.trials]
+    assert (0.003, 9) in tried
+    assert len(set(tried)) == len(tried)
+
+
+def test_any_other_error_ends_the_search_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    grid()
+    monkeypatch.setattr(Formula, "stop_at", len(RUNS) + 1)
+    monkeypatch.setattr(Formula, "stop", lambda self: {}["mine"])
+    with pytest.raises(KeyError, match="mine"):
+        grid()
+    assert not list(tmp_path.iterdir())
+
+
+def test_with_labels_a_coder_with_no_active_unit_never_wins():
+    class Silenced(tuning.CoderHyperModel):
+        def train(self, hp, coder, data, budget):
+            if coder.units == 5:
+                return coder, {"score": 0.9, "active_fraction": 0.1}
+            return super().train(hp, coder, data, budget)
+
+    coder = SparseAutoAssociator(4, rules.Threshold(0.999), learning_rate=0.0)
+    options = {"hypermodel": Silenced, "epochs": 1, "fine_tune_epochs": 1}
+    result = grid(y=Y, coder=coder, space={"units": [4, 5]}, **options)
+    assert column(result, "status") == ["silent", "completed"]
+    assert result.trials[0]["score"] < result.score
+    assert result.coder.units == 5
+
+
+def test_a_search_of_silent_coders_alone_says_so(monkeypatch):
+    measures = {"score": 0.0, "active_fraction": 0.0}
+    monkeypatch.setattr(Formula, "train", lambda self, hp, c, *_: (c, measures))
+    with pytest.raises(RuntimeError, match="an active unit"):
+        grid(y=Y)
 
 
 def test_a_trial_over_the_limit_never_wins():
@@ -212,15 +223,19 @@ def die_in_the_third_trial(directory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_a_killed_grid_resumes_with_its_best_model(tmp_path):
+def test_a_killed_grid_resumes_with_its_best_model(tmp_path, tmp_path_factory):
     code = f"import test_tuning as t; t.die_in_the_third_trial({str(tmp_path)!r})"
-    child = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent)
+    child = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("scratch"))},
+    )
     assert child.returncode == -signal.SIGKILL
     result = grid(directory=tmp_path)
     assert [run[0]["learning_rate"] for run in RUNS] == [0.01, 0.03]
     assert column(result, "learning_rate") == RATES["learning_rate"]
     np.testing.assert_allclose(result.coder.get_filters(), 0.003)
-    assert len(list(tmp_path.iterdir())) == 2
+    assert sorted(p.suffix for p in tmp_path.iterdir()) == [".json", ".lock", ".npz"]
 
 
 @pytest.mark.parametrize("method", ["bayesian", "hyperband"])
@@ -261,7 +276,8 @@ def test_another_searchs_folder_is_refused_and_other_files_are_kept(tmp_path):
             grid(directory=tmp_path)
     assert len(grid(directory=tmp_path, overwrite=True, max_trials=1).trials) == 1
     assert (tmp_path / "notes.txt").read_text() == "mine"
-    assert len(list(tmp_path.iterdir())) == 3
+    left = sorted(path.suffix for path in tmp_path.iterdir())
+    assert left == [".json", ".lock", ".npz", ".txt"]
 
 
 def test_the_returned_classifier_is_the_one_that_got_the_score(tmp_path):
