@@ -1,7 +1,8 @@
 """Cutting random patches out of images."""
 
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
 from keras_sparse.datasets._images import find_images, read_header, read_image
-from keras_sparse.datasets._pixels import Format, recolor, with_channels
+from keras_sparse.datasets._pixels import Format, recolor, sides, with_channels
 from keras_sparse.datasets._sources import Source
 
 # Yields a given number of random patches, in chunks.
@@ -26,7 +27,7 @@ _MIN_SHARE = 0.001
 
 def sample_patches(
     images: ArrayLike | Source,
-    size: int,
+    size: int | Sequence[int],
     count: int,
     *,
     seed: int | None = 0,
@@ -34,7 +35,7 @@ def sample_patches(
     min_std: float = 0.0,
     color_mode: str | None = None,
 ) -> np.ndarray:
-    """Cut square patches from random places in a set of images.
+    """Cut patches from random places in a set of images.
 
     Every position in every image is equally likely, and may be drawn twice.
 
@@ -43,7 +44,7 @@ def sample_patches(
             `(N, height, width, channels)`, whose values keep their scale. Or a
             folder of images of any sizes, subfolders included, which are decoded
             one at a time to [0, 1].
-        size: The side of a patch, in pixels.
+        size: The side of a patch in pixels, or its `(height, width)`.
         count: The number of patches.
         seed: Fixes the patches. `None` draws new ones on each call.
         remove_mean: Whether to subtract each patch's own mean, taken over all its
@@ -54,7 +55,7 @@ def sample_patches(
             folder is RGB if any of its images is.
 
     Returns:
-        A float32 array `(count, size, size, channels)`, in random order.
+        A float32 array `(count, height, width, channels)`, in random order.
 
     Example:
 
@@ -63,7 +64,7 @@ def sample_patches(
     >>> datasets.sample_patches(digits, 5, 1000, min_std=0.1).shape
     (1000, 5, 5, 1)
     """
-    size = _validation.integer("size", size)
+    size = sides(size, rank=2)
     count = _validation.integer("count", count)
     min_std = _validation.number("min_std", min_std, "[0, inf)")
     wanted = Format.checked(None, color_mode)
@@ -77,53 +78,57 @@ def sample_patches(
         array = with_channels(np.asarray(images), "`images`")
         if not len(array):
             raise ValueError(f"`images` is empty: it has shape {array.shape}.")
-        _check_fit(size, array.shape[1:3], "the images")
+        _check_fit(size, array.shape[1:-1], "the images")
         sampler = partial(_cut, array, size, color_mode, rng)
 
-    patches = _collect(sampler, count, min_std)
-    # A folder's patches arrive image by image, so shuffle before dropping spares.
-    patches = patches[rng.permutation(len(patches))[:count]]
+    patches = _collect(sampler, count, min_std, rng)
     if remove_mean:
-        patches -= patches.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float64)
+        flat = patches.reshape(count, -1)
+        flat -= flat.mean(axis=1, keepdims=True, dtype=np.float64)
     return patches
 
 
-def _check_fit(size: int, sides: tuple[int, ...], origin: str) -> None:
-    if size > min(sides):
-        rule = f"at most {min(sides)}, the shorter side of {origin}"
-        raise _validation.refuse("size", rule, size)
+def _check_fit(size: tuple[int, ...], room: tuple[int, ...], origin: str) -> None:
+    if np.greater(size, room).any():
+        most = min(room) if len(set(size)) == 1 else room
+        raise _validation.refuse("size", f"at most {most}, to fit {origin}", size)
 
 
 def _cut(
-    images: np.ndarray,
-    size: int,
+    rows: np.ndarray,
+    size: tuple[int, ...],
     color_mode: str | None,
     rng: np.random.Generator,
     count: int,
 ) -> Iterator[np.ndarray]:
+    """Yield patches `(n, *size, channels)` of rows `(N, *sides, channels)`."""
     # A view, so that only the patches drawn are ever read or converted.
-    windows = np.moveaxis(sliding_window_view(images, (size, size), axis=(1, 2)), 3, -1)
-    step = max(_CHUNK_VALUES // windows[0, 0, 0].size, 1)
+    shape = (*size, rows.shape[-1])
+    windows = sliding_window_view(rows, (1, *shape))
+    step = max(_CHUNK_VALUES // math.prod(shape), 1)
     for start in range(0, count, step):
-        places = [
-            rng.integers(n, size=min(step, count - start)) for n in windows.shape[:3]
-        ]
-        patches = windows[tuple(places)].astype(np.float32, order="C")
+        draws = min(step, count - start)
+        places = [rng.integers(n, size=draws) for n in windows.shape[: len(shape)]]
+        patches = windows[*places, 0, 0].astype(np.float32, order="C")
         if not np.isfinite(patches).all():
             raise ValueError("`images` has pixels that are NaN or infinite.")
         yield recolor(patches, color_mode)
 
 
 def _folder_sampler(
-    folder: Path, size: int, wanted: Format, rng: np.random.Generator
+    folder: Path, size: tuple[int, ...], wanted: Format, rng: np.random.Generator
 ) -> Sampler:
     files = find_images(folder) if folder.is_dir() else []
     if not files:
         raise FileNotFoundError(f"There is no folder of images at {folder.absolute()}.")
     headers = [read_header(path) for path in files]
-    for path, header in zip(files, headers, strict=True):
-        _check_fit(size, (header.height, header.width), str(path))
-    places = np.array([(h.height - size + 1) * (h.width - size + 1) for h in headers])
+    rooms: list[tuple[int, ...]] = [header[:2] for header in headers]
+    if size[0] != size[1]:
+        # Only an oblong patch cares whether EXIF rotation swaps the sides.
+        rooms = [read_image(path, Format()).shape[:2] for path in files]
+    for path, room in zip(files, rooms, strict=True):
+        _check_fit(size, room, str(path))
+    places = (np.subtract(rooms, size) + 1).prod(axis=1)
     is_color = any(header.is_color for header in headers)
     color_mode = wanted.color_mode or ("rgb" if is_color else "grayscale")
 
@@ -136,20 +141,31 @@ def _folder_sampler(
     return sampler
 
 
-def _collect(sampler: Sampler, count: int, min_std: float) -> np.ndarray:
-    """Draw in rounds until at least `count` patches have passed `min_std`."""
-    kept = []
+def _collect(
+    sampler: Sampler, count: int, min_std: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw in rounds until `count` patches have passed `min_std`, and mix them."""
+    # One array, resized and shuffled in place: fresh memory costs more than cutting.
+    kept = np.empty(0, np.float32)
     found = drawn = 0
     draws = count
     while True:
         for patches in sampler(draws):
             if min_std:
-                patches = patches[patches.std(axis=(1, 2, 3)) >= min_std]
-            kept.append(patches)
-            found += len(patches)
+                patches = patches[patches.reshape(len(patches), -1).std(1) >= min_std]
+            start, found = found, found + len(patches)
+            if not len(kept):
+                kept = np.empty((count, *patches.shape[1:]), np.float32)
+            if found > len(kept):
+                kept.resize((found + count // 16, *kept.shape[1:]), refcheck=False)
+            kept[start:found] = patches
         drawn += draws
         if found >= count:
-            return np.concatenate(kept)
+            # A folder's patches arrive image by image, so shuffle before dropping
+            # spares. NumPy swaps opaque items much faster than rows.
+            rng.shuffle(kept[:found].ravel().view(f"V{kept[0].nbytes}"))
+            kept.resize((count, *kept.shape[1:]), refcheck=False)
+            return kept
         if drawn >= _FAIR_TRIAL and found < _MIN_SHARE * drawn:
             raise ValueError(
                 f"Too few patches have a standard deviation of at least {min_std:g}: "

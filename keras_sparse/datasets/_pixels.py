@@ -34,6 +34,14 @@ def with_channels(images: np.ndarray, origin: str) -> np.ndarray:
     return images if images.ndim == 4 else images[..., None]
 
 
+def sides(size: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    """Return the public argument `size` as one length for each axis."""
+    given = list(size) if isinstance(size, Sequence) else [size] * rank
+    if len(given) != rank:
+        raise _validation.refuse("size", f"an integer or a tuple of {rank}", size)
+    return tuple(_validation.integer("size", side) for side in given)
+
+
 def full_scale(batches: Sequence[np.ndarray], origin: str) -> int:
     """Return the value of white, which the batches must agree on: 1, 255 or 65535."""
     scales = {_white(x, origin) for x in batches if x.any()}
@@ -83,20 +91,14 @@ def recolor(pixels: np.ndarray, color_mode: str | None) -> np.ndarray:
 class Format:
     """The (height, width) and colours that the caller wants. `None` keeps them."""
 
-    size: tuple[int, int] | None = None
+    size: tuple[int, ...] | None = None
     color_mode: str | None = None
 
     @classmethod
     def checked(cls, size: int | Sequence[int] | None, color_mode: str | None) -> Self:
         """Make a format from the public arguments of the same names."""
         _validation.one_of("color_mode", color_mode, [None, *CHANNELS])
-        if size is None:
-            return cls(None, color_mode)
-        sides = list(size) if isinstance(size, Sequence) else [size, size]
-        if len(sides) != 2:
-            raise _validation.refuse("size", "an integer or (height, width)", size)
-        height, width = (_validation.integer("size", side) for side in sides)
-        return cls((height, width), color_mode)
+        return cls(None if size is None else sides(size, 2), color_mode)
 
     def image(self, pixels: np.ndarray, scale: int) -> np.ndarray:
         """Bring one (H, W, C) image to this format, as float32 in [0, 1]."""
@@ -106,8 +108,9 @@ class Format:
         from PIL import Image
 
         assert self.size is not None
+        height, width = self.size
         planes = [
-            Image.fromarray(plane).resize(self.size[::-1], Image.Resampling.BILINEAR)
+            Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
             for plane in np.moveaxis(pixels, -1, 0)
         ]
         return np.stack([np.asarray(plane) for plane in planes], axis=-1)

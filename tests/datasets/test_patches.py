@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import ExifTags, Image
 
 from keras_sparse.datasets import Data, load, mnist_variant, sample_patches
+from keras_sparse.datasets._patches import _collect, _cut
 
 NOISE = np.random.default_rng(0).integers(256, size=(3, 40, 50), dtype=np.uint8)
 SIZES = (60, 20, 40)
@@ -57,6 +58,45 @@ def test_min_std_finds_rare_patches(count):
     assert_array_equal(patches.sum((1, 2, 3)), np.ones(count))
 
 
+@pytest.mark.parametrize("size", [(4,), (2, 5), (2, 3, 4)])
+def test_cutting_works_at_any_rank(size):
+    shape = (2, *(side + 2 for side in size), 3)
+    rows = np.arange(np.prod(shape)).reshape(shape)
+    rng = np.random.default_rng(0)
+    patches = _collect(lambda n: _cut(rows, size, None, rng, n), 20, 0.5, rng)
+    assert patches.shape == (20, *size, 3)
+    for patch in patches:
+        n, *corner, _ = np.unravel_index(int(patch.flat[0]), shape)
+        assert_array_equal(patch, rows[n, *map(slice, corner, np.add(corner, size))])
+
+
+@pytest.mark.parametrize("name", ["phone.png", "scan.tif"])
+def test_oblong_patches_fit_a_rotated_photograph(tmp_path, name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(NOISE[0])).save(tmp_path / name, exif=exif)
+    patch = sample_patches(tmp_path, (40, 50), 1)[0, ..., 0]
+    assert_allclose(patch, NOISE[0] / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("min_std", "corners"), [(0, [104, 67, 173, 52, 93]), (80, [80, 80, 210, 10, 24])]
+)
+def test_a_seed_keeps_its_patches_between_releases(min_std, corners):
+    patches = sample_patches(NOISE, 12, 5000, min_std=min_std)
+    assert patches[::1000, 0, 0, 0].tolist() == corners
+
+
+@pytest.mark.parametrize("min_std", [0, 74])
+def test_patches_are_held_once(min_std):
+    tracemalloc.start()
+    try:
+        patches = sample_patches(NOISE, 12, 50_000, min_std=min_std)
+        assert tracemalloc.get_traced_memory()[1] < 1.4 * patches.nbytes
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_memory_map_is_not_copied(tmp_path):
     images = np.memmap(tmp_path / "big", np.uint8, "w+", shape=(64, 1000, 1000))
     tracemalloc.start()
@@ -87,6 +127,8 @@ def test_folder_is_sampled_by_area_and_mixed(tmp_path):
     ("changes", "cause"),
     [
         ({"size": 41}, "at most 40"),
+        ({"size": (3, 51)}, r"at most \(40, 50\)"),
+        ({"size": (3, 3, 3)}, "`size` must be"),
         ({"count": 0}, "`count` must be"),
         ({"min_std": 200}, "Too few patches"),
         ({"images": NOISE[:0]}, "empty"),
