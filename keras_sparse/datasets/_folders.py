@@ -1,13 +1,13 @@
 """The splits and classes of a folder of images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from keras_sparse.datasets._data import SPLITS, Data
 from keras_sparse.datasets._files import display_name, entries, natural_order
-from keras_sparse.datasets._images import find_images, is_image, read_header, read_image
+from keras_sparse.datasets._images import find_images, is_image, read_image, survey
 from keras_sparse.datasets._pixels import Format
 
 # In order of preference: a validation folder stands in for a missing test folder.
@@ -66,9 +66,7 @@ def open_folder(
     for split, classes in zip(SPLITS, (train, test), strict=True):
         files[split], labels[split] = _rows(classes, class_names, rng)
 
-    if wanted.color_mode is None:
-        is_color = any(read_header(p).is_color for s in SPLITS for p in files[s])
-        wanted = replace(wanted, color_mode="rgb" if is_color else "grayscale")
+    wanted, _ = survey((path for split in files.values() for path in split), wanted)
     shape = read_image(files["train"][0], wanted).shape
     return ImageFolder(files, labels, class_names, wanted, shape)
 

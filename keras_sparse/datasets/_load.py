@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from keras_sparse.datasets._data import Data
+from keras_sparse.datasets._pixels import Format
 from keras_sparse.datasets._sources import Source, open_source
 
 
@@ -11,6 +12,7 @@ def load(
     *,
     size: int | Sequence[int] | None = None,
     color_mode: str | None = None,
+    background: float | None = None,
     test_fraction: float = 0.2,
     seed: int = 0,
     data_dir: Source | None = None,
@@ -33,6 +35,8 @@ def load(
             of different sizes need it.
         color_mode: `"grayscale"` or `"rgb"`. `None` keeps the source's channels;
             a folder is RGB if any of its images is.
+        background: The grey that a folder's transparency is laid over, from 0 for
+            black to 1 for white. `None` picks one against which all images show.
         test_fraction: The share to hold out, for a folder of images or a TFDS
             data set that has no test split.
         seed: Fixes the split and the row order of a folder of images.
@@ -51,7 +55,6 @@ def load(
     >>> data.x_train.shape, data.y_test.shape
     ((10000, 28, 28, 1), (2000,))
     """
-    opened = open_source(
-        source, size, color_mode, test_fraction, seed, data_dir, download
-    )
+    wanted = Format.checked(size, color_mode, background)
+    opened = open_source(source, wanted, test_fraction, seed, data_dir, download)
     return opened if isinstance(opened, Data) else opened.load()

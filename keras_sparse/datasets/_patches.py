@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
-from keras_sparse.datasets._images import find_images, read_header, read_image
+from keras_sparse.datasets._images import find_images, read_image, survey
 from keras_sparse.datasets._pixels import Format, recolor, sides, with_channels
 from keras_sparse.datasets._sources import Source
 
@@ -34,6 +34,7 @@ def sample_patches(
     remove_mean: bool = False,
     min_std: float = 0.0,
     color_mode: str | None = None,
+    background: float | None = None,
 ) -> np.ndarray:
     """Cut patches from random places in a set of images.
 
@@ -53,6 +54,7 @@ def sample_patches(
             scale of the result. It is an error if under 1 in 1,000 have it.
         color_mode: `"grayscale"` or `"rgb"`. `None` keeps an array's channels; a
             folder is RGB if any of its images is.
+        background: As in `load`, for a folder.
 
     Returns:
         A float32 array `(count, height, width, channels)`, in random order.
@@ -67,7 +69,7 @@ def sample_patches(
     size = sides(size, rank=2)
     count = _validation.integer("count", count)
     min_std = _validation.number("min_std", min_std, "[0, inf)")
-    wanted = Format.checked(None, color_mode)
+    wanted = Format.checked(None, color_mode, background)
     if seed is not None:
         seed = _validation.integer("seed", seed, minimum=0)
     rng = np.random.default_rng(seed)
@@ -121,22 +123,21 @@ def _folder_sampler(
     files = find_images(folder) if folder.is_dir() else []
     if not files:
         raise FileNotFoundError(f"There is no folder of images at {folder.absolute()}.")
-    headers = [read_header(path) for path in files]
-    rooms: list[tuple[int, ...]] = [header[:2] for header in headers]
+    wanted, rooms = survey(files, wanted)
+    # Recolouring the patches is cheaper than recolouring whole photographs.
+    as_stored = Format(background=wanted.background)
     if size[0] != size[1]:
         # Only an oblong patch cares whether EXIF rotation swaps the sides.
-        rooms = [read_image(path, Format()).shape[:2] for path in files]
+        rooms = [read_image(path, as_stored).shape[:2] for path in files]
     for path, room in zip(files, rooms, strict=True):
         _check_fit(size, room, str(path))
     places = (np.subtract(rooms, size) + 1).prod(axis=1)
-    is_color = any(header.is_color for header in headers)
-    color_mode = wanted.color_mode or ("rgb" if is_color else "grayscale")
 
     def sampler(count: int) -> Iterator[np.ndarray]:
         shares = rng.multinomial(count, places / places.sum())
         for i in np.flatnonzero(shares):
-            image = read_image(files[i], Format())
-            yield from _cut(image[None], size, color_mode, rng, shares[i])
+            image = read_image(files[i], as_stored)
+            yield from _cut(image[None], size, wanted.color_mode, rng, shares[i])
 
     return sampler
 

@@ -89,16 +89,24 @@ def recolor(pixels: np.ndarray, color_mode: str | None) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Format:
-    """The (height, width) and colours that the caller wants. `None` keeps them."""
+    """The size, colours and background that the caller wants. `None` leaves it open."""
 
     size: tuple[int, ...] | None = None
     color_mode: str | None = None
+    background: float | None = None
 
     @classmethod
-    def checked(cls, size: int | Sequence[int] | None, color_mode: str | None) -> Self:
+    def checked(
+        cls,
+        size: int | Sequence[int] | None,
+        color_mode: str | None,
+        background: float | None,
+    ) -> Self:
         """Make a format from the public arguments of the same names."""
         _validation.one_of("color_mode", color_mode, [None, *CHANNELS])
-        return cls(None if size is None else sides(size, 2), color_mode)
+        if background is not None:
+            background = _validation.number("background", background, "[0, 1]")
+        return cls(None if size is None else sides(size, 2), color_mode, background)
 
     def image(self, pixels: np.ndarray, scale: int) -> np.ndarray:
         """Bring one (H, W, C) image to this format, as float32 in [0, 1]."""

@@ -1,7 +1,6 @@
 """Choosing the reader for a source."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from keras_sparse import _validation
@@ -16,8 +15,7 @@ Source = str | os.PathLike[str]
 
 def open_source(
     source: Source,
-    size: int | Sequence[int] | None,
-    color_mode: str | None,
+    wanted: Format,
     test_fraction: float,
     seed: int,
     data_dir: Source | None,
@@ -27,7 +25,6 @@ def open_source(
     if not isinstance(source, str | os.PathLike) or source == "":
         rule = '"mnist_sample", a path or the name of a TFDS data set'
         raise _validation.refuse("source", rule, source)
-    wanted = Format.checked(size, color_mode)
     test_fraction = _validation.number("test_fraction", test_fraction, "[0, 1)")
     seed = _validation.integer("seed", seed, minimum=0)
 

@@ -9,6 +9,7 @@ import numpy as np
 from keras_sparse import _validation
 from keras_sparse.datasets._data import SPLITS, Data
 from keras_sparse.datasets._folders import ImageFolder
+from keras_sparse.datasets._pixels import Format
 from keras_sparse.datasets._sources import Source, open_source
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def stream(
     shuffle: bool | None = None,
     size: int | Sequence[int] | None = None,
     color_mode: str | None = None,
+    background: float | None = None,
     test_fraction: float = 0.2,
     seed: int = 0,
     data_dir: Source | None = None,
@@ -48,6 +50,7 @@ def stream(
             order of `load`.
         size: As in `load`.
         color_mode: As in `load`.
+        background: As in `load`.
         test_fraction: As in `load`. Use the same for both splits, or they overlap.
         seed: As in `load`. Use the same for both splits too.
         data_dir: As in `load`.
@@ -69,9 +72,8 @@ def stream(
     _validation.one_of("split", split, SPLITS)
     _validation.one_of("shuffle", shuffle, [None, True, False])
     batch_size = _validation.integer("batch_size", batch_size)
-    opened = open_source(
-        source, size, color_mode, test_fraction, seed, data_dir, download
-    )
+    wanted = Format.checked(size, color_mode, background)
+    opened = open_source(source, wanted, test_fraction, seed, data_dir, download)
     shuffle = split == "train" if shuffle is None else shuffle
     by_row = partial(_batches, batch_size=batch_size, seed=seed if shuffle else None)
 
