@@ -8,6 +8,7 @@ import numpy as np
 from keras_sparse.datasets._pixels import Format, full_scale, with_channels
 
 SPLITS = ("train", "test")
+UNLABELLED = "unlabelled"
 
 # Images and their labels, as a file holds them.
 Split = tuple[np.ndarray, np.ndarray | None]
@@ -32,6 +33,7 @@ class Data(ShowsShapes):
         x_train, x_test: float32 in [0, 1], `(rows, height, width, channels)`.
         y_train, y_test: int64, `(rows,)`, or `None` for a split without labels.
         class_names: The name of each label, the same for both splits.
+        x_unlabelled: Further images without labels, like `x_train`, or `None`.
 
     Example:
 
@@ -46,6 +48,7 @@ class Data(ShowsShapes):
     x_test: np.ndarray
     y_test: np.ndarray | None
     class_names: list[str]
+    x_unlabelled: np.ndarray | None = None
 
     def split(self, name: str) -> Split:
         """Return the images and labels of the "train" or "test" split."""

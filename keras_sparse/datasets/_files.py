@@ -6,8 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# Left behind by macOS archives and Synology drives, and full of false images.
-_LITTER = {"__MACOSX", "@eaDir"}
+# Left behind by archives and drives, and unreadable or full of false images.
+_LITTER = {
+    "__MACOSX",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "lost+found",
+}
 
 _SPLIT_WORDS = {"train": "train", "test": "test|t10k"}
 

@@ -5,26 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_sparse.datasets._data import SPLITS, Data
-from keras_sparse.datasets._files import display_name, entries, natural_order
-from keras_sparse.datasets._images import find_images, is_image, read_image, survey
+from keras_sparse.datasets._choice import Choice
+from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data
+from keras_sparse.datasets._files import natural_order
+from keras_sparse.datasets._images import read_image, survey
 from keras_sparse.datasets._pixels import Format
-
-# In order of preference: a validation folder stands in for a missing test folder.
-_SPLIT_FOLDERS = {
-    "train": ("train", "training"),
-    "test": ("test", "testing", "val", "valid", "validation"),
-}
-
-# The files of each class. Images without a class are under the key `None`.
-Classes = dict[str | None, list[Path]]
+from keras_sparse.datasets._sorting import Classes, sort_out
 
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """The files and labels of both splits. Images are decoded on request."""
+    """The files and labels of each split. Images are decoded on request."""
 
-    files: dict[str, list[Path]]
+    splits: dict[str, list[Path]]
     labels: dict[str, np.ndarray | None]
     class_names: list[str]
     wanted: Format
@@ -34,11 +27,11 @@ class ImageFolder:
         """Decode some rows of a split."""
         images = np.empty((len(rows), *self.shape), np.float32)
         for i, row in enumerate(rows):
-            path = self.files[split][row]
+            path = self.splits[split][row]
             image = read_image(path, self.wanted)
             if image.shape != self.shape:
                 raise ValueError(
-                    f"{path} has size {image.shape[:2]}, but {self.files['train'][0]} "
+                    f"{path} has size {image.shape[:2]}, but {self.splits['train'][0]} "
                     f"has size {self.shape[:2]}. Pass `size=(height, width)` to "
                     "resize them all."
                 )
@@ -47,60 +40,37 @@ class ImageFolder:
 
     def load(self) -> Data:
         """Decode everything."""
-        x_train, x_test = (self.read(s, np.arange(len(self.files[s]))) for s in SPLITS)
-        y_train, y_test = (self.labels[split] for split in SPLITS)
-        return Data(x_train, y_train, x_test, y_test, self.class_names)
+        x = {s: self.read(s, np.arange(len(files))) for s, files in self.splits.items()}
+        y = self.labels
+        return Data(
+            x["train"],
+            y["train"],
+            x["test"],
+            y["test"],
+            self.class_names,
+            x.get(UNLABELLED),
+        )
 
 
-def open_folder(
-    root: Path, wanted: Format, test_fraction: float, seed: int
-) -> ImageFolder:
+def open_folder(root: Path, wanted: Format, choice: Choice, seed: int) -> ImageFolder:
     """Find a folder's images, their classes and their splits."""
     rng = np.random.default_rng(seed)
-    found = [_classes(folder) for folder in _split_folders(root)]
-    train, test = found if len(found) == 2 else _hold_out(found[0], test_fraction, rng)
+    found, unlabelled = sort_out(root, choice)
+    if len(found) == 1:
+        found = [*_hold_out(found[0], choice.test_fraction, rng)]
+    train, test = found
     class_names = _class_names(train, test, root)
 
     files: dict[str, list[Path]] = {}
     labels: dict[str, np.ndarray | None] = {}
     for split, classes in zip(SPLITS, (train, test), strict=True):
         files[split], labels[split] = _rows(classes, class_names, rng)
+    if unlabelled and choice.unlabelled is not False:
+        files[UNLABELLED], labels[UNLABELLED] = unlabelled, None
 
     wanted, _ = survey((path for split in files.values() for path in split), wanted)
     shape = read_image(files["train"][0], wanted).shape
     return ImageFolder(files, labels, class_names, wanted, shape)
-
-
-def _split_folders(root: Path) -> list[Path]:
-    """Return the training folder, and the test folder if there is one."""
-    folders = {path.name.lower(): path for path in entries(root) if path.is_dir()}
-    train, test = (
-        [folders[name] for name in _SPLIT_FOLDERS[split] if name in folders]
-        for split in SPLITS
-    )
-    if train and test:
-        return [train[0], test[0]]
-    # Beside "bus" and "car", "train" is a class.
-    if train and not any(find_images(p) for p in folders.values() if p != train[0]):
-        return [train[0]]
-    return [root]
-
-
-def _classes(folder: Path) -> Classes:
-    classes: Classes = {}
-    for path in entries(folder):
-        if is_image(path):
-            classes.setdefault(None, []).append(path)
-        elif path.is_dir() and (images := find_images(path)):
-            classes.setdefault(display_name(path), []).extend(images)
-    if not classes:
-        raise FileNotFoundError(f"{folder} holds no images, IDX files or .amat files.")
-    if None in classes and len(classes) > 1:
-        raise ValueError(
-            f"{classes[None][0]} has no class, as it lies beside the class folders. "
-            "Move it into one, or out of the data set."
-        )
-    return classes
 
 
 def _hold_out(

@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
+from keras_sparse.datasets._choice import Source
 from keras_sparse.datasets._images import find_images, read_image, survey
 from keras_sparse.datasets._pixels import Format, recolor, sides, with_channels
-from keras_sparse.datasets._sources import Source
 
 # Yields a given number of random patches, in chunks.
 Sampler = Callable[[int], Iterator[np.ndarray]]

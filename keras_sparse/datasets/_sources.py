@@ -5,18 +5,17 @@ from pathlib import Path
 
 from keras_sparse import _validation
 from keras_sparse.datasets import _amat, _idx, _npz, _tfds
+from keras_sparse.datasets._choice import Choice, Source
 from keras_sparse.datasets._data import SPLITS, Data, assemble
 from keras_sparse.datasets._files import entries
 from keras_sparse.datasets._folders import ImageFolder, open_folder
 from keras_sparse.datasets._pixels import Format
 
-Source = str | os.PathLike[str]
-
 
 def open_source(
     source: Source,
     wanted: Format,
-    test_fraction: float,
+    choice: Choice,
     seed: int,
     data_dir: Source | None,
     download: bool,
@@ -25,26 +24,32 @@ def open_source(
     if not isinstance(source, str | os.PathLike) or source == "":
         rule = '"mnist_sample", a path or the name of a TFDS data set'
         raise _validation.refuse("source", rule, source)
-    test_fraction = _validation.number("test_fraction", test_fraction, "[0, 1)")
     seed = _validation.integer("seed", seed, minimum=0)
 
     is_sample = isinstance(source, str) and source.lower() == "mnist_sample"
     path = _npz.MNIST_SAMPLE if is_sample else Path(source).expanduser()
     if path.is_dir():
-        return _read_arrays(path, wanted) or open_folder(
-            path, wanted, test_fraction, seed
-        )
-    if path.exists():
+        arrays = _read_arrays(path, wanted)
+        if arrays is None:
+            choice.refuse(["label"], "a folder of images")
+            return open_folder(path.resolve(), wanted, choice, seed)
+    elif path.exists():
         if path.suffix.lower() != ".npz":
             raise ValueError(
                 f"{path} is not an .npz file. For IDX files, .amat files or images, "
                 "give the folder that holds them, and unpack archives first."
             )
         train, test = _npz.read_splits(path)
-        return assemble(train, test, path, wanted)
-    if isinstance(source, str) and _may_be_tfds(source):
-        return _tfds.open_tfds(source, wanted, test_fraction, data_dir, download)
-    raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
+        arrays = assemble(train, test, path, wanted)
+    elif isinstance(source, str) and _may_be_tfds(source):
+        return _tfds.open_tfds(source, wanted, choice, data_dir, download)
+    elif "://" in str(source):
+        rule = "local; a TFDS folder in a bucket goes in `data_dir`"
+        raise _validation.refuse("source", rule, source)
+    else:
+        raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
+    choice.refuse(["splits", "unlabelled", "label"], "IDX, .amat and .npz files")
+    return arrays
 
 
 def _may_be_tfds(source: str) -> bool:

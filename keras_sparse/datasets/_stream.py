@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from keras_sparse import _validation
-from keras_sparse.datasets._data import SPLITS, Data
+from keras_sparse.datasets._choice import Choice, Source
+from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data
 from keras_sparse.datasets._folders import ImageFolder
 from keras_sparse.datasets._pixels import Format
-from keras_sparse.datasets._sources import Source, open_source
+from keras_sparse.datasets._sources import open_source
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -31,6 +32,9 @@ def stream(
     size: int | Sequence[int] | None = None,
     color_mode: str | None = None,
     background: float | None = None,
+    splits: Source | Sequence[Source] | None = None,
+    unlabelled: Source | Literal[False] | None = None,
+    label: str | None = None,
     test_fraction: float = 0.2,
     seed: int = 0,
     data_dir: Source | None = None,
@@ -43,7 +47,7 @@ def stream(
 
     Args:
         source: As in `load`.
-        split: `"train"` or `"test"`.
+        split: `"train"`, `"test"` or `"unlabelled"`.
         batch_size: The rows in each batch but the last.
         shuffle: Whether each epoch has a new order, which follows from `seed`.
             `None` shuffles the training split only. Unshuffled rows are in the
@@ -51,6 +55,9 @@ def stream(
         size: As in `load`.
         color_mode: As in `load`.
         background: As in `load`.
+        splits: As in `load`.
+        unlabelled: As in `load`.
+        label: As in `load`.
         test_fraction: As in `load`. Use the same for both splits, or they overlap.
         seed: As in `load`. Use the same for both splits too.
         data_dir: As in `load`.
@@ -69,11 +76,17 @@ def stream(
     >>> tuple(images.shape)
     (100, 28, 28, 1)
     """
-    _validation.one_of("split", split, SPLITS)
+    _validation.one_of("split", split, [*SPLITS, UNLABELLED])
     _validation.one_of("shuffle", shuffle, [None, True, False])
     batch_size = _validation.integer("batch_size", batch_size)
     wanted = Format.checked(size, color_mode, background)
-    opened = open_source(source, wanted, test_fraction, seed, data_dir, download)
+    choice = Choice.checked(splits, unlabelled, label, test_fraction)
+    opened = open_source(source, wanted, choice, seed, data_dir, download)
+    if split == UNLABELLED and (isinstance(opened, Data) or split not in opened.splits):
+        raise ValueError(
+            f"{source} has no unlabelled images apart from its training and test "
+            "splits. Name their folder or TFDS split as `unlabelled=`."
+        )
     shuffle = split == "train" if shuffle is None else shuffle
     by_row = partial(_batches, batch_size=batch_size, seed=seed if shuffle else None)
 
@@ -81,7 +94,7 @@ def stream(
         x, y = opened.split(split)
         batches = by_row(x.__getitem__, x.shape, y)
     elif isinstance(opened, ImageFolder):
-        shape = (len(opened.files[split]), *opened.shape)
+        shape = (len(opened.splits[split]), *opened.shape)
         batches = by_row(partial(opened.read, split), shape, opened.labels[split])
     else:
         rows = opened.examples(split)

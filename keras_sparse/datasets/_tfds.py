@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_sparse.datasets._data import SPLITS, Data, Split
+from keras_sparse import _validation
+from keras_sparse.datasets._choice import Choice, Source
+from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data, Split
 from keras_sparse.datasets._pixels import Format, full_scale
+from keras_sparse.datasets._tfds_splits import choose_splits
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -28,6 +31,7 @@ class Prepared:
 
     builder: Any
     splits: dict[str, str]
+    labelled: list[str]
     image_key: str
     label_key: str | None
     class_names: list[str]
@@ -49,53 +53,58 @@ class Prepared:
                     lambda x: self.wanted.image(x, self.scale), [image], tf.float32
                 )
             image = tf.ensure_shape(image, shape)
-            if self.label_key is None:
+            if self.label_key is None or split not in self.labelled:
                 return image
             return image, tf.cast(example[self.label_key], tf.int64)
 
-        if split not in self.splits:
-            return self.examples("train").take(0)
-        rows = self.builder.as_dataset(split=self.splits[split])
+        rows = self.builder.as_dataset(
+            split=self.splits.get(split, self.splits["train"])
+        )
+        rows = rows if split in self.splits else rows.take(0)
         return rows.map(convert, num_parallel_calls=tf.data.AUTOTUNE)
 
     def load(self) -> Data:
         """Read everything."""
         train, test = map(self._arrays, SPLITS)
-        return Data(*train, *test, self.class_names)
+        pool = self._arrays(UNLABELLED)[0] if UNLABELLED in self.splits else None
+        return Data(*train, *test, self.class_names, pool)
 
     def _arrays(self, split: str) -> Split:
         rows = self.examples(split)
-        spec = rows.element_spec[0] if self.label_key else rows.element_spec
+        has_labels = split in self.labelled
+        spec = rows.element_spec[0] if has_labels else rows.element_spec
         name = self.splits.get(split)
         count = self.builder.info.splits[name].num_examples if name else 0
         x, y = np.empty((count, *spec.shape), np.float32), np.full(count, -1, np.int64)
         start = 0
         for batch in rows.batch(256).as_numpy_iterator():
-            images, labels = batch if self.label_key else (batch, -1)
+            images, labels = batch if has_labels else (batch, -1)
             x[start : start + len(images)] = images
             y[start : start + len(images)] = labels
             start += len(images)
-        # TFDS marks the labels that a competition withholds with -1.
-        withheld = count > 0 and (y < 0).all()
-        return x, None if withheld or not self.label_key else y
+        return x, y if has_labels else None
 
 
 def open_tfds(
     source: str,
     wanted: Format,
-    test_fraction: float,
-    data_dir: str | os.PathLike[str] | None,
+    choice: Choice,
+    data_dir: Source | None,
     download: bool,
 ) -> Prepared:
     """Find a data set by name, and prepare it if it is not yet on disk."""
     import tensorflow_datasets as tfds
 
-    data_dir = None if data_dir is None else Path(data_dir).expanduser()
+    if data_dir is not None:
+        # `Path` would turn gs://bucket into gs:/bucket.
+        data_dir = os.path.expanduser(data_dir)  # noqa: PTH111
     builder = tfds.builder(_known_name(source, data_dir), data_dir=data_dir)
     image_key = _feature(builder.info, tfds.features.Image, 0, "image")
     if image_key is None:
         raise ValueError(f"The TFDS data set {source!r} has no image feature.")
-    label_key = _feature(builder.info, tfds.features.ClassLabel, 1, "label")
+    label_key = _feature(
+        builder.info, tfds.features.ClassLabel, 1, "label", choice.label
+    )
     original = builder.info.features[image_key].shape
     if None in wanted.shape(original):
         raise ValueError(
@@ -110,7 +119,7 @@ def open_tfds(
             )
         builder.download_and_prepare()
 
-    splits = _splits(builder.info, test_fraction)
+    splits, labelled = choose_splits(builder, label_key, choice)
     first = builder.as_dataset(split=splits["train"]).take(_SCALE_SAMPLE)
     extremes = [
         (row[image_key].min(), row[image_key].max())
@@ -118,15 +127,17 @@ def open_tfds(
     ]
     scale = full_scale([np.array(extremes)], f"The TFDS data set {source!r}")
     names = list(builder.info.features[label_key].names) if label_key else []
-    return Prepared(builder, splits, image_key, label_key, names, wanted, scale)
+    return Prepared(
+        builder, splits, labelled, image_key, label_key, names, wanted, scale
+    )
 
 
-def _known_name(source: str, data_dir: Path | None) -> str:
+def _known_name(source: str, data_dir: Source | None) -> str:
     """Check a name offline: TFDS would look an unknown one up on the network."""
     import tensorflow_datasets as tfds
 
     name, _, config = source.partition(":")[0].partition("/")
-    home = Path(data_dir or tfds.core.constants.DATA_DIR).expanduser()
+    home = tfds.core.Path(data_dir or tfds.core.constants.DATA_DIR).expanduser()
     known = tfds.list_builders(with_community_datasets=False)
     if name.lower() in known:
         configs = list(tfds.builder_cls(name.lower()).builder_configs)
@@ -144,25 +155,14 @@ def _known_name(source: str, data_dir: Path | None) -> str:
     )
 
 
-def _feature(info: Any, kind: type, position: int, usual: str) -> str | None:
+def _feature(
+    info: Any, kind: type, position: int, usual: str, asked: str | None = None
+) -> str | None:
     """Pick a feature of one kind: the supervised one, the usual one or the first."""
     features = info.features.items() if hasattr(info.features, "items") else []
-    keys = [key for key, feature in features if isinstance(feature, kind)]
+    # Read back from disk, the features come in a new order in each process.
+    keys = sorted(key for key, feature in features if isinstance(feature, kind))
+    if asked is not None:
+        return _validation.one_of(usual, asked, keys or [None])
     supervised = (info.supervised_keys or ())[position : position + 1]
     return next((key for key in [*supervised, usual, *keys] if key in keys), None)
-
-
-def _splits(info: Any, test_fraction: float) -> dict[str, str]:
-    names = list(info.splits)
-    train = "train" if "train" in names or len(names) > 1 else names[0]
-    if train not in names:
-        raise ValueError(f"{info.name!r} has no train split, only {names}.")
-    for test in ("test", "validation", "val"):
-        if test in names and test != train:
-            return {"train": train, "test": test}
-    # TFDS shuffles when it prepares, so the last rows are a fair sample.
-    total = info.splits[train].num_examples
-    cut = max(total - round(test_fraction * total), 1)
-    if cut == total:
-        return {"train": train}
-    return {"train": f"{train}[:{cut}]", "test": f"{train}[{cut}:]"}

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
+from keras_sparse.datasets._choice import Source
 from keras_sparse.datasets._data import Data, ShowsShapes
 from keras_sparse.datasets._load import load
 from keras_sparse.datasets._patches import sample_patches
 from keras_sparse.datasets._pixels import full_scale, with_channels
-from keras_sparse.datasets._sources import Source
 
 # Flatter patches would leave a digit nearly as easy as it was.
 _MIN_BACKGROUND_STD = 0.1

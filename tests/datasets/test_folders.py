@@ -157,7 +157,6 @@ def test_float_image_of_unknown_scale_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        (["cat/a.png", "stray.png"], r"stray\.png has no class"),
         (["train/Cat/a.png", "test/cat/a.png"], "differ only in letter case"),
         ([], "holds no images"),
     ],

@@ -151,3 +151,71 @@ def test_stream_decodes_late_and_names_a_broken_file(folder):
 def test_stream_refuses_an_unknown_split():
     with pytest.raises(ValueError, match="`split` must be one of"):
         stream("mnist_sample", "validation")
+
+
+def test_stream_of_unlabelled_images(folder):
+    for source in [folder, "mnist_sample"]:
+        with pytest.raises(ValueError, match="no unlabelled images"):
+            stream(source, "unlabelled")
+    batch = next(iter(stream(folder, "unlabelled", unlabelled="1")))
+    assert_allclose(batch, DIGITS[1::2] / 255, atol=1e-6)
+
+
+def store(data_dir, keys=("label",), **splits):
+    """Store "pets", in which the k-th of `keys` is each given label plus k."""
+    labels = {key: tfds.features.ClassLabel(num_classes=9) for key in keys}
+    features = tfds.features.FeaturesDict(
+        {"image": tfds.features.Image(shape=(28, 28, 1)), **labels}
+    )
+    rows = {
+        split: [
+            (i, {"image": DIGITS[i], **{key: y + k for k, key in enumerate(keys)}})
+            for i, y in enumerate(ys)
+        ]
+        for split, ys in splits.items()
+    }
+    tfds.dataset_builders.store_as_tfds_dataset(
+        "pets", "1.0.0", features, rows, data_dir=data_dir
+    )
+
+
+def test_tfds_label_is_the_first_by_name_or_the_one_asked_for(tmp_path):
+    store(tmp_path, "fedcbagh", train=[0])
+    assert load("pets:1.0.0", data_dir=tmp_path).y_train.tolist() == [5]
+    assert load("pets:1.0.0", data_dir=tmp_path, label="e").y_train.tolist() == [1]
+    with pytest.raises(ValueError, match="`label` must be one of 'a', 'b'"):
+        load("pets", data_dir=tmp_path, label="z")
+
+
+def test_tfds_splits_without_labels(tmp_path):
+    store(tmp_path, train=[0], test=[-1] * 2, validation=[1], pool=[-1] * 3, more=[2])
+    data = load("pets", data_dir=tmp_path)
+    assert (data.y_test.tolist(), len(data.x_unlabelled)) == ([1], 5)
+    batches = stream("pets", "unlabelled", data_dir=tmp_path)
+    assert_array_equal(next(iter(batches)), data.x_unlabelled)
+
+    options = {"data_dir": tmp_path, "splits": ("train", "test"), "unlabelled": "more"}
+    data = load("pets", **options)
+    assert (data.y_test, len(data.x_test), len(data.x_unlabelled)) == (None, 2, 6)
+    assert_array_equal(next(iter(stream("pets", "test", **options))), data.x_test)
+    with pytest.raises(ValueError, match="`unlabelled` must be one of"):
+        load("pets", data_dir=tmp_path, unlabelled="typo")
+
+
+def test_tfds_unlabelled_split_beside_the_only_other(tmp_path):
+    store(tmp_path, (), photos=[0] * 5, unlabeled=[0] * 2)
+    data = load("pets", data_dir=tmp_path)
+    assert (len(data.x_train), len(data.x_test), len(data.x_unlabelled)) == (4, 1, 2)
+    assert load("pets", data_dir=tmp_path, unlabelled=False).x_unlabelled is None
+
+
+@pytest.mark.parametrize("name", ["mnist", "holiday"])
+def test_a_remote_data_dir_is_passed_on_as_it_is(monkeypatch, name):
+    def builder(name, data_dir):
+        raise LookupError(data_dir)
+
+    monkeypatch.setattr(tfds, "builder", builder)
+    remote = type(tfds.core.Path("gs://bucket"))
+    monkeypatch.setattr(remote, "is_dir", lambda p: str(p) == "gs://bucket/x/holiday")
+    with pytest.raises(LookupError, match=r"^gs://bucket/x$"):
+        load(name, data_dir="gs://bucket/x")
