@@ -44,3 +44,22 @@ def log_zetas(start: Tensor, drives: Tensor, decay: Tensor, cap: Tensor) -> Tens
     lengths = ops.arange(1, BLOCK + 1, dtype="float32")[:, None, None]
     zetas = step(starts, run_drives, run_caps, lengths)
     return ops.reshape(ops.transpose(zetas, (1, 0, 2)), (-1, units))[:rows]
+
+
+@_backend.fused
+def pooled_log_zetas(
+    start: Tensor, drives: Tensor, shares: Tensor, decay: Tensor, cap: Tensor
+) -> Tensor:
+    """Return log zeta after each row of maps `(rows, places, units)`: `(rows, units)`.
+
+    A row leaves the geometric mean of the zetas that its places would, weighted by
+    `shares`, `(rows, places, 1)`. The plain mean would follow the one strongest place.
+    """
+
+    def step(zeta: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+        moves = row[:, -1:] * _log_add(row[:, :-1] - zeta, decay)
+        zeta = ops.minimum(cap, zeta + ops.sum(moves, axis=0))
+        return zeta, zeta
+
+    # TensorFlow cannot scan two tensors of unknown length.
+    return ops.scan(step, start, ops.concatenate([drives, shares], -1))[1]

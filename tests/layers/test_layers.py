@@ -58,6 +58,15 @@ def test_layers_train_and_save_in_a_stock_model(tmp_path):
     )
 
 
+def test_the_encoder_stands_in_for_a_dense_relu():
+    layer, x = ks.layers.SparseTargetEncoder(25), table(8) - 3
+    codes, (kernel, bias) = array(layer(x)), layer.get_weights()
+    np.testing.assert_allclose(codes, np.maximum(x @ kernel + bias, 0), atol=1e-5)
+    beyond_a_tenth = np.sort(codes)[:, :-3]
+    loss = 0.1 * np.sum(beyond_a_tenth**2) / codes.size
+    assert array(sum(layer.losses)) == pytest.approx(loss, rel=1e-4)
+
+
 def test_distortion_equals_scipy():
     images = np.random.default_rng(0).random((3, 14, 20, 2), "float32")
     seed = keras.random.SeedGenerator(5)

@@ -1,10 +1,13 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 import references
-from helpers import array
+from helpers import array, run_python
 from hypothesis import given
 from hypothesis import strategies as st
+from keras.layers import Conv2D, Dense, Flatten
 
 import keras_sparse as ks
 from keras_sparse import _backend
@@ -42,9 +45,147 @@ def test_recurrence_holds_for_any_settings(eta, beta, saturation, seed):
     np.testing.assert_allclose(outputs, expected, atol=1e-4)
 
 
-def test_other_axes_count_as_rows():
-    outputs = train(Logistic(), [Z.reshape(2, 5, 10, 4)])
-    np.testing.assert_allclose(outputs.reshape(100, 4), train(Logistic(), [Z]))
+def on_maps(maps, eta, beta, saturation):
+    """Return the outputs for a list of `(places, units)`, and log zeta after each."""
+    zeta, outputs, logs = 1.0, [], []
+    for row in maps:
+        drives = eta * np.exp(beta * np.asarray(row, "float64"))
+        totals = drives + (1 - eta) * zeta
+        outputs.append(drives / totals)
+        zeta = np.minimum(saturation, np.exp(np.log(totals).mean(axis=0)))
+        logs.append(np.log(zeta))
+    return outputs, np.array(logs)
+
+
+def recent_mean(logs):
+    return np.average(logs, axis=0, weights=np.exp(np.arange(len(logs)) / 128))
+
+
+@pytest.mark.parametrize(
+    ("places", "cuts"), [((10,), []), ((2, 5), [3, 4]), ((1, 2, 5), [5])]
+)
+def test_a_map_is_one_step_of_the_recurrence(places, cuts):
+    layer = Logistic(0.1, 1.5, 9.0)
+    expected, logs = on_maps(Z.reshape(10, 10, 4), 0.1, 1.5, 9.0)
+    assert (logs == np.log(9)).any()
+    outputs = train(layer, np.split(Z.reshape(10, *places, 4), cuts))
+    np.testing.assert_allclose(outputs.reshape(10, 10, 4), expected, atol=1e-5)
+    np.testing.assert_allclose(array(layer.mean_log_zeta), recent_mean(logs), atol=1e-4)
+
+
+def test_padding_does_not_move_zeta():
+    z, lengths = Z.reshape(10, 10, 4), np.array([3, 10, 0, 1, 7] * 2)
+    mask = np.arange(10) < lengths[:, None]
+    rows = [row[:n] for row, n in zip(z, lengths, strict=True) if n]
+    model = keras.Sequential([keras.layers.Masking(), Logistic(0.1)])
+    outputs = train(model, [z * mask[..., None]])
+    expected = np.concatenate(on_maps(rows, 0.1, 1, np.inf)[0])
+    np.testing.assert_allclose(outputs[mask], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("cuts", [[], [1, 64]])
+def test_the_drop_in_scales_the_recurrence(cuts):
+    layer = Logistic()
+    outputs, zetas = references.sparsifying_logistic(Z, 0.04, 1, None)
+    np.testing.assert_allclose(train(layer, np.split(Z, cuts)), 8 * outputs, atol=1e-4)
+    fixed = references.sigmoid(Z - recent_mean(np.log(zetas)) - np.log(24))
+    np.testing.assert_allclose(array(layer(Z)), 8 * fixed, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "scale", "follows"),
+    [
+        ({}, (100, 4), 8, True),
+        ({}, (1, 400), 8, False),
+        ({"eta": 0.1}, (100, 4), 1, False),
+        ({"eta": 0.1}, (1, 100, 4), 1, True),
+    ],
+)
+def test_the_gradient_knows_that_zeta_follows(options, shape, scale, follows):
+    layer, z = Logistic(**options), keras.Variable(Z.reshape(shape))
+    layer.build(shape)
+
+    def objective():
+        outputs = layer(z * 1.0, training=True)
+        return keras.ops.sum(outputs), outputs
+
+    outputs, (gradient,) = _backend.value_and_grad(objective, [z], layer)
+    s = array(outputs).reshape(-1, shape[-1]) / scale
+    slopes = scale * s * (1 - s)
+    expected = slopes - follows * s / s.sum(axis=0) * slopes.sum(axis=0)
+    np.testing.assert_allclose(array(gradient).reshape(s.shape), expected, atol=1e-4)
+
+
+def classify(digits, *layers):
+    """Return validation accuracy at inference and in training, and the share active."""
+    code = keras.Sequential([keras.Input((28, 28, 1)), *layers])
+    net = keras.Sequential([code, Flatten(), Dense(10, "softmax")])
+    net.compile("adam", "sparse_categorical_crossentropy")
+    net.fit(digits.x_train[:4000], digits.y_train[:4000], epochs=3, verbose=0)
+    x, y = digits.x_train[-2000:], digits.y_train[-2000:]
+    codes = array(code(x))
+    right = [np.mean(array(net(x, training=t)).argmax(1) == y) for t in (False, True)]
+    return *right, np.mean(codes > codes.max() / 10)
+
+
+def test_a_convnet_is_as_good_at_inference_as_in_training(digits):
+    layers = Conv2D(16, 5, 2), Logistic(0.05), keras.layers.Rescaling(20)
+    inference, training, _ = classify(digits, *layers)
+    assert inference == pytest.approx(training, abs=0.02)
+    assert inference > 0.85
+
+
+@pytest.mark.parametrize(
+    "below", [lambda: [Flatten(), Dense(128)], lambda: [Conv2D(16, 5, 2)]]
+)
+def test_the_drop_in_is_sparse_and_near_a_relu(digits, below):
+    accuracy, _, active = classify(digits, *below(), Logistic())
+    assert accuracy > classify(digits, *below(), keras.layers.ReLU())[0] - 0.03
+    assert active < 0.15
+
+
+@pytest.mark.parametrize(
+    ("policy", "jit"), [("float64", False), ("mixed_float16", True)]
+)
+def test_maps_of_unknown_size(policy, jit):
+    layer = Logistic(dtype=policy)
+    conv = keras.layers.Conv1D(4, 1, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((None, 1)), conv, layer])
+    jit &= keras.backend.backend() != "torch"
+    model.compile(keras.optimizers.SGD(0.0), "mse", jit_compile=jit)
+    first, second = Z[:30, :1].reshape(3, 10, 1), Z[:8, :1].reshape(2, 4, 1)
+    for x in (first, second):
+        model.train_on_batch(x / 4, x)
+    logs = on_maps([*first / 4, *second / 4], 0.04, 8, 1e9)[1]
+    np.testing.assert_allclose(array(layer.log_zeta), logs[-1, 0], atol=1e-4)
+
+
+TWO_DEVICES = """
+import contextlib, sys, keras, numpy as np, keras_sparse as ks
+sys.path.append(sys.argv[1])
+from devices import make_devices, spread
+from helpers import assert_same_weights, images
+
+def weights(scope):
+    keras.utils.set_random_seed(0)
+    with scope():
+        model = keras.Sequential([
+            keras.Input((4, 4, 1)),
+            keras.layers.Conv2D(2, 3), ks.layers.SparsifyingLogistic(),
+            keras.layers.Flatten(), ks.layers.SparsifyingLogistic(),
+        ])
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.fit(images(16, (4, 4, 1)), images(16, (8,)), 8, shuffle=False, verbose=0)
+    return model.get_weights()
+
+make_devices(2, None)
+assert_same_weights(weights(contextlib.nullcontext), weights(spread()), 1e-4)
+"""
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="one device only")
+def test_two_devices_train_as_one():
+    run_python(TWO_DEVICES, Path(__file__).parents[1] / "_backend")
 
 
 def test_inference_is_a_fixed_logistic():
@@ -98,7 +239,7 @@ def test_threshold_can_be_learned_from_where_training_left_it():
     tuned.set_weights(trained.get_weights())
     np.testing.assert_allclose(train(tuned, [Z]), array(trained(Z)))
     model.compile("sgd", "mse")
-    model.fit(Z, np.ones_like(Z), batch_size=100, verbose=0)
+    model.fit(Z, np.full_like(Z, tuned.scale), batch_size=100, verbose=0)
     assert (array(tuned.mean_log_zeta) < array(trained.mean_log_zeta)).all()
 
 
