@@ -19,7 +19,7 @@ class _Batches(keras.utils.PyDataset):
 
     def __init__(self, rows: Any, labels: np.ndarray, shape: tuple, seed: int) -> None:
         super().__init__()
-        self.rows, self.labels, self.shape = rows, labels.astype("int32"), shape
+        self.rows, self.labels, self.row_shape = rows, labels.astype("int32"), shape
         self.size = min(BATCH_SIZE, max(16, rows.count // FEWEST_STEPS))
         self.random = np.random.default_rng(seed)
         self.on_epoch_end()
@@ -30,7 +30,7 @@ class _Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         chosen = self.order[index * self.size :][: self.size]
         x = self.rows.take(chosen).astype("float32", copy=False)
-        return x.reshape(-1, *self.shape), self.labels[chosen]
+        return x.reshape(-1, *self.row_shape), self.labels[chosen]
 
     def on_epoch_end(self) -> None:
         self.order = self.random.permutation(self.rows.count)

@@ -71,7 +71,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
         self.max_active_fraction = float(max_active_fraction or usual)
         # With one seed, trials differ by their settings alone.
         unseeded = _template.parts(coder)[""].seed is None
-        self.template = coder.clone(seed=self.seed) if unseeded else coder.clone()
+        self.template = _template.variant(coder, {"seed": seed} if unseeded else {})
         self._execution = 0
 
         own = self.own_settings()

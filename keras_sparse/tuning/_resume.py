@@ -4,6 +4,7 @@ What was left at its default then, and is now, takes the folder's value, so a ch
 of defaults does not change a search. Everything else must agree with the folder.
 """
 
+import contextlib
 import json
 import math
 from collections.abc import Collection
@@ -29,11 +30,11 @@ def _as_json(value: Any) -> Any:
 
 
 def _agree(old: Any, new: Any) -> bool:
-    """Compare JSON values. An object's class may have moved or gained arguments."""
+    """Compare JSON values, in which a missing entry stands for None."""
     if isinstance(old, dict) and isinstance(new, dict):
         # A name on its own is a dtype's.
-        keys = old.keys() - {*PASSING, "module"} or old.keys()
-        return all(_agree(old[key], new.get(key)) for key in keys)
+        keys = {*old, *new} - {*PASSING} or old.keys()
+        return all(_agree(old.get(key), new.get(key)) for key in keys)
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_agree, old, new))
     if isinstance(old, float) and isinstance(new, float):
@@ -47,15 +48,30 @@ def _described(coder: Coder) -> dict[str, Any]:
     found: dict[str, Any] = {"classes": [type(p).__qualname__ for p in parts.values()]}
     for prefix, part in parts.items():
         config = part.get_config()
-        del config["name"]
-        config.pop("coders", None)
-        if part.compiled:
-            usual = part.clone()
-            usual.compile()
-            own, default = (c.get_compile_config()["optimizer"] for c in (part, usual))
-            config["optimizer"] = None if _agree(own, default) else own
+        for name in ("name", "coders", "kept_units"):
+            config.pop(name, None)
+        # Only a default optimizer decays, and only that one follows from the config.
+        if part.compiled and not part.optimizer.decay:
+            config["optimizer"] = keras.optimizers.serialize(part.optimizer)
+            config.pop("learning_rate", None)
         found |= {prefix + name: value for name, value in config.items()}
     return _as_json(found)
+
+
+def _rebuilt(described: dict[str, Any], like: Coder) -> Coder:
+    """Undo `_described`. Only `from_config` knows what an older config meant."""
+
+    def rebuild(prefix: str, part: Coder, **more: Any) -> Coder:
+        own = _template.share_of(prefix, described)
+        config = {k: v for k, v in own.items() if k not in ("classes", "optimizer")}
+        return type(part).from_config(config | more)
+
+    stages = [rebuild(*pair) for pair in _template.parts(like).items() if pair[0]]
+    coder = rebuild("", like, **({"coders": stages} if stages else {}))
+    for prefix, part in _template.parts(coder).items():
+        if optimizer := described.get(f"{prefix}optimizer"):
+            part.compile(optimizer)
+    return coder
 
 
 def adopt(folder: Folder, coder: Coder, options: dict, left: set[str]) -> Coder:
@@ -72,14 +88,17 @@ def adopt(folder: Folder, coder: Coder, options: dict, left: set[str]) -> Coder:
     old = folder.settings["template"]
     if old["classes"] != own["classes"]:
         return coder
-    changes = {
-        name: keras.saving.deserialize_keras_object(value)
-        for name in usual & own.keys()
-        # An argument that is newer than the folder joins it at its default.
-        if not _agree(value := old.setdefault(name, own[name]), own[name])
-        and f"template/{name}" not in folder.chosen
-    }
-    return _template.variant(coder, changes)
+    # If either coder cannot be made, `settle` judges the template as it is.
+    with contextlib.suppress(TypeError, ValueError):
+        old = folder.settings["template"] = _described(_rebuilt(old, coder))
+        changes = {
+            name: keras.saving.deserialize_keras_object(old.get(name))
+            for name in usual & own.keys()
+            if not _agree(old.get(name), own[name])
+            and f"template/{name}" not in folder.chosen
+        }
+        return _template.variant(coder, changes)
+    return coder
 
 
 def _adopt_space(folder: Folder, made: CoderHyperModel, given: Collection) -> None:
@@ -125,10 +144,7 @@ def settle(
         folder.settings = new
         folder.chosen |= {f"space/{name}" for name in given}
         return folder.commit()
-    # Unlike an object's, a setting of the template that only one side has counts.
-    was = old | old["options"]
-    was["template"] = dict.fromkeys(new["template"]) | old["template"]
-    now = new | new["options"]
+    was, now = old | old["options"], new | new["options"]
     # The split shows in the data, and `max_trials` may rise.
     topics = ["data", "template", "space", "hypermodel", "method", *OF_HYPERMODEL]
     if not made.num_classes:

@@ -7,6 +7,7 @@ import math
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
+import keras
 import keras_tuner
 import numpy as np
 
@@ -17,6 +18,16 @@ Token: TypeAlias = int | float | str
 
 def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _side(value: Any) -> Any:
+    """Return a size that is the same on every axis as the number that stands for it."""
+    sides = keras.tree.flatten(value)
+    return (
+        sides[0]
+        if sides and all(is_number(n) and n == sides[0] for n in sides)
+        else value
+    )
 
 
 def plain(value: Any) -> Any:
@@ -46,9 +57,10 @@ class Options:
             self.values = {str(plain(value)): value for value in values}
         self.tokens = list(self.values)
         self.first = self.tokens[0]
-        if str(plain(own)) in self.values:
-            self.first = str(plain(own))
-        elif is_number(own) and is_number(self.first):
+        labels = (str(plain(value)) for value in (own, _side(own)))
+        if listed := [label for label in labels if label in self.values]:
+            self.first = listed[0]
+        elif is_number(own := _side(own)) and is_number(self.first):
             self.first = min(self.tokens, key=lambda token: abs(token - own))
 
     def declare(self, hp: keras_tuner.HyperParameters) -> Token:
@@ -75,7 +87,8 @@ class LogRange:
         ):
             rule = "a range (low, high) with 0 < low < high, or a list of values"
             raise _validation.refuse(name, rule, ends)
-        self.name, self.whole = name, isinstance(own, Integral)
+        self.name, own = name, _side(own)
+        self.whole = all(isinstance(n, Integral) for n in keras.tree.flatten(own))
         self.tokens = [
             _validation.integer(name, end) if self.whole else float(end) for end in ends
         ]

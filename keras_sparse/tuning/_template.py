@@ -19,27 +19,41 @@ def parts(coder: Coder) -> dict[str, Coder]:
 
 def settings(coder: Coder) -> dict[str, Any]:
     """Return the values of all that a space may name."""
-    return {"learning_rate": coder.learning_rate} | {
-        # The config holds objects, such as a rule, in serialized form.
-        prefix + name: getattr(part, name, value) if isinstance(value, dict) else value
-        for prefix, part in parts(coder).items()
-        for name, value in part.get_config().items()
-        if name not in NOT_SETTINGS
-    }
+    found = {}
+    for prefix, part in parts(coder).items():
+        # An optimizer that was given has a rate of its own.
+        config = part.get_config() | {"learning_rate": part.learning_rate}
+        for name, value in config.items():
+            # The config holds objects, such as a rule, in serialized form.
+            own = getattr(part, name, value) if isinstance(value, dict) else value
+            if name not in NOT_SETTINGS:
+                found[prefix + name] = own
+    return found
+
+
+def share_of(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings of one part, without their prefix."""
+    split = ((name.rpartition("."), value) for name, value in named.items())
+    return {name: value for (stage, dot, name), value in split if stage + dot == prefix}
 
 
 def variant(coder: Coder, changes: dict[str, Any], shift: int = 0) -> Coder:
     """Return a clone with these changes, and with `shift` added to every seed."""
 
     def clone(prefix: str, part: Coder, **own: Any) -> Coder:
-        named = ((name.rpartition("."), value) for name, value in changes.items())
-        own |= {name: v for (stage, dot, name), v in named if stage + dot == prefix}
+        own |= share_of(prefix, changes)
         if (seed := own.get("seed", part.seed)) is not None and shift:
             own["seed"] = seed + shift
         return part.clone(**own)
 
     stages = [clone(prefix, part) for prefix, part in parts(coder).items() if prefix]
-    return clone("", coder, **({"coders": stages} if stages else {}))
+    rates = [changes.get("learning_rate", stage.learning_rate) for stage in stages]
+    copy = clone("", coder, **({"coders": stages} if stages else {}))
+    # A stack hands the optimizer that it was given to every stage, rate and all.
+    for stage, rate in zip(stages, rates, strict=True):
+        if stage.learning_rate != rate:
+            stage.learning_rate = rate
+    return copy
 
 
 def is_scheduled(coder: Coder, name: str) -> bool:

@@ -120,6 +120,75 @@ def test_a_folder_of_0_1_0_opens_and_extends(
         np.testing.assert_allclose(codes, saved["codes"], atol=1e-5)
 
 
+def test_a_folder_of_0_1_0_keeps_what_a_new_default_would_change(
+    tmp_path, monkeypatch, trials
+):
+    build, config = CONV.__init__, CONV.get_config
+
+    def with_a_new_argument(self, *arguments, novelty="on", **kwargs):
+        build(self, *arguments, **kwargs)
+        self.novelty = novelty
+
+    def from_config(cls, config):
+        return cls(**{"novelty": "off"} | config)
+
+    monkeypatch.setattr(CONV, "__init__", with_a_new_argument)
+    monkeypatch.setattr(
+        CONV, "get_config", lambda c: config(c) | {"novelty": c.novelty}
+    )
+    monkeypatch.setattr(CONV, "from_config", classmethod(from_config))
+    folder = shutil.copytree(SAVED / "stack", tmp_path / "stack")
+    # The second call finds the record in the present format.
+    for _ in range(2):
+        result = search(folder, **CALLS["stack"]() | {"max_trials": 3})
+        assert result.coder.stages[0].novelty == "off"
+    assert [coder.stages[0].novelty for coder, _ in trials] == ["off"]
+    assert trials[0][0].stages[0].kernel_size == (3, 3)
+
+
+def test_a_folder_of_0_1_0_keeps_a_number_whose_default_is_now_a_word(
+    tmp_path, monkeypatch, trials
+):
+    build = SAA.__init__
+
+    def worded(self, *arguments, sparsity_rate="auto", **kwargs):
+        build(self, *arguments, **kwargs)
+        self.sparsity_rate = sparsity_rate
+
+    monkeypatch.setattr(SAA, "__init__", worded)
+    folder = shutil.copytree(SAVED / "labelled", tmp_path / "labelled")
+    result = search(folder, **CALLS["labelled"]() | {"max_trials": 6})
+    first, *others = column(result, "sparsity_rate")
+    assert first == 0.1
+    assert all(0.1 <= rate <= 0.6 for rate in others)
+
+
+def test_a_given_optimizer_resumes_whatever_the_default_rate(
+    tmp_path, monkeypatch, trials
+):
+    def call(rate, count):
+        stack = Stack([SAA(4), SAA(3)])
+        stack.compile(keras.optimizers.SGD(0.05))
+        stack.stages[1].learning_rate = rate
+        space = {"stage_1.units": [4, 5, 6]}
+        return search(
+            tmp_path, coder=stack, method="grid", space=space, max_trials=count
+        )
+
+    call(0.25, 1)
+    monkeypatch.setitem(SAA.__init__.__kwdefaults__, "learning_rate", 0.02)
+    call(0.25, 2)
+    assert [stage.learning_rate for stage in trials[1][0].stages] == [0.05, 0.25]
+    with pytest.raises(ValueError, match="its template"):
+        call(0.5, 3)
+
+
+def test_a_template_of_another_rank_is_refused_as_such(tmp_path, trials):
+    search(tmp_path, coder=CONV((2,)), max_trials=1)
+    with pytest.raises(ValueError, match="its template"):
+        search(tmp_path, coder=CONV((2,), rank=1), max_trials=1)
+
+
 def test_a_new_best_trial_in_a_folder_of_0_1_0_is_stored_as_it_is(tmp_path, trials):
     folder = shutil.copytree(SAVED / "stack", tmp_path / "stack")
     trials.score = 0.0

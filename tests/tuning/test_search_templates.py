@@ -53,6 +53,35 @@ def test_trials_use_the_templates_optimizer_at_the_searched_rate(make, trained):
     assert float(coder.optimizer.learning_rate) == pytest.approx(0.05)
 
 
+@pytest.mark.parametrize("optimizer", [None, "sgd"])
+def test_a_stacks_rate_reaches_every_stage_and_a_stages_only_it(optimizer):
+    def rates(space):
+        made = tuning.CoderHyperModel(stack, space=space, use_default_space=False)
+        return [
+            c.learning_rate for c in made.build(keras_tuner.HyperParameters()).stages
+        ]
+
+    stack = KINDS["stack"]()
+    stack.compile(optimizer)
+    assert rates({"learning_rate": 0.5}) == [0.5, 0.5]
+    assert rates({"stage_2.learning_rate": 0.5}) == [stack.learning_rate, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("values", "first"),
+    [([3, 5, 7], (5, 5)), ((3, 9), (5, 5)), ([(3, 7), 5], (5, 5)), ([(3, 7)], (3, 7))],
+)
+def test_a_size_is_searched_by_one_side_or_by_all(values, first):
+    def build(coder, space):
+        made = tuning.CoderHyperModel(coder, space=space)
+        return made.build(keras_tuner.HyperParameters())
+
+    assert build(CONV(), {"kernel_size": values}).kernel_size == first
+    stack = build(Stack([CONV()]), {"stage_1.kernel_size": values, "pool_size": (1, 4)})
+    assert stack.stages[0].kernel_size == first
+    assert stack.pool_size == [(2, 2)]
+
+
 def test_a_scheduled_rate_is_kept_and_cannot_be_searched(trained):
     coder = SAA(4)
     coder.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9)))

@@ -129,6 +129,15 @@ def test_the_search_outlives_its_first_trials_diverging(method):
     assert column(result, "status") == ["diverged"] * 5 + ["completed"] * 2
 
 
+def test_the_search_outlives_a_template_that_really_diverges():
+    coder = SparseAutoAssociator(4, learning_rate=1e38)
+    options = {"hypermodel": None, "epochs": 1, "max_active_fraction": 1.0}
+    space = {"learning_rate": [0.003, 1e38], "sparsity_rate": 0.1, "weight_decay": 1.0}
+    result = search(coder=coder, space=space, **options)
+    assert column(result, "status") == ["diverged", "completed"]
+    assert result.coder.learning_rate == 0.003
+
+
 def test_hyperband_reaches_full_trials_in_a_small_space():
     result = search(method="hyperband", space=RATES, epochs=9)
     tried = [(row["learning_rate"], row["epochs"]) for row in result.trials]
