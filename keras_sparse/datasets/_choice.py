@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Self, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 from keras_sparse import _validation
 
@@ -15,39 +14,31 @@ def means_unlabelled(name: str) -> bool:
     return name.lower().startswith(("unlabelled", "unlabeled"))
 
 
-@dataclass(frozen=True)
 class Choice:
-    """The public arguments of the same names. The reader settles what is not given."""
+    """The arguments of `load`, checked. The reader settles what is not given."""
 
-    splits: tuple[str, ...]
-    unlabelled: str | Literal[False] | None
-    label: str | None
-    test_fraction: float
-
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         splits: Source | Sequence[Source] | None,
         unlabelled: Source | Literal[False] | None,
         label: str | None,
         test_fraction: float,
-    ) -> Self:
-        """Make a choice from the public arguments."""
-        names: tuple[str, ...] = ()
-        if splits is not None:
-            given = splits if isinstance(splits, list | tuple) else [splits]
-            names = tuple(os.fspath(name) for name in given if _is_name(name))
-            if len(given) not in (1, 2) or len(set(names)) < len(given):
-                rule = "one name, or two different ones as (train, test)"
-                raise _validation.refuse("splits", rule, splits)
-        if unlabelled is not None and unlabelled is not False:
-            if not _is_name(unlabelled):
-                raise _validation.refuse(
-                    "unlabelled", "a name, a path or False", unlabelled
-                )
-            unlabelled = os.fspath(unlabelled)
-        test_fraction = _validation.number("test_fraction", test_fraction, "[0, 1)")
-        return cls(names, unlabelled, label, test_fraction)
+        seed: int,
+        data_dir: Source | None,
+        download: bool,
+    ) -> None:
+        given = splits if isinstance(splits, list | tuple) else [splits]
+        self.splits = tuple(os.fspath(name) for name in given if is_name(name))
+        if splits is not None and not 0 < len(given) == len(set(self.splits)) <= 2:
+            rule = "one name, or two different ones as (train, test)"
+            raise _validation.refuse("splits", rule, splits)
+        if not (is_name(unlabelled) or unlabelled is None or unlabelled is False):
+            rule = "a name, a path or False"
+            raise _validation.refuse("unlabelled", rule, unlabelled)
+        self.unlabelled: Any = os.fspath(unlabelled) if unlabelled else unlabelled
+        self.held_out = _validation.number("test_fraction", test_fraction, "[0, 1)")
+        self.seed = _validation.integer("seed", seed, 0)
+        self.label, self.data_dir, self.download = label, data_dir, download
 
     def refuse(self, names: Sequence[str], source: str) -> None:
         """Refuse the arguments that a kind of source has no use for."""
@@ -56,5 +47,5 @@ class Choice:
                 raise _validation.refuse(name, f"None for {source}", value)
 
 
-def _is_name(value: object) -> TypeGuard[Source]:
+def is_name(value: object) -> TypeGuard[Source]:
     return isinstance(value, str | os.PathLike) and value != ""

@@ -55,22 +55,23 @@ class Data(ShowsShapes):
         return getattr(self, f"x_{name}"), getattr(self, f"y_{name}")
 
 
-def assemble(train: Split, test: Split, origin: Path, wanted: Format) -> Data:
+def assemble(splits: list[Split], origin: Path, wanted: Format) -> Data:
     """Check two splits against each other, and bring them to the form of `Data`."""
-    x_train, x_test = (with_channels(x, str(origin)) for x, _ in (train, test))
+    x_train, x_test = (with_channels(x, str(origin)) for x, _ in splits)
     if x_train.shape[1:] != x_test.shape[1:]:
         raise ValueError(
             f"{origin} has training images of shape {x_train.shape[1:]} but test "
             f"images of shape {x_test.shape[1:]}."
         )
     scale = full_scale([x_train, x_test], str(origin))
-    y_train, y_test = (
-        None if y is None else _label_column(y, len(x), f"the {name} split of {origin}")
-        for name, (x, y) in zip(SPLITS, (train, test), strict=True)
-    )
-    (y_train, y_test), class_names = _number([y_train, y_test], origin)
+    columns = {
+        name: _label_column(y, len(x), f"the {name} split of {origin}")
+        for name, (x, y) in zip(SPLITS, splits, strict=True)
+        if y is not None
+    }
+    labels, class_names = _number(columns, origin) if columns else ({}, [])
     x_train, x_test = (wanted.batch(x, scale) for x in (x_train, x_test))
-    return Data(x_train, y_train, x_test, y_test, class_names)
+    return Data(x_train, labels.get("train"), x_test, labels.get("test"), class_names)
 
 
 def _label_column(y: np.ndarray, rows: int, origin: str) -> np.ndarray:
@@ -85,20 +86,13 @@ def _label_column(y: np.ndarray, rows: int, origin: str) -> np.ndarray:
     )
 
 
-def _number(
-    columns: list[np.ndarray | None], origin: Path
-) -> tuple[list[np.ndarray | None], list[str]]:
-    """Return int64 labels and their names. Numbers keep their values."""
-    given = [y for y in columns if y is not None]
-    if not given:
-        return columns, []
-    values = np.unique(np.concatenate(given))
+def _number(columns: dict[str, np.ndarray], origin: Path) -> tuple[dict, list[str]]:
+    """Return each split's int64 labels, and their names. Numbers keep their values."""
+    values = np.unique(np.concatenate(list(columns.values())))
     if values.dtype.kind in "US":
-        names = values.astype(str)
-        return [
-            None if y is None else np.searchsorted(names, y.astype(str))
-            for y in columns
-        ], names.tolist()
+        words = values.astype(str)
+        labels = {s: words.searchsorted(y.astype(str)) for s, y in columns.items()}
+        return labels, words.tolist()
     values = values.astype(float)
     valid = (values >= 0) & (values < _MAX_CLASSES) & (values == values.round())
     if not valid.all():
@@ -106,6 +100,5 @@ def _number(
             f"{origin} has the label {values[~valid][0]:g}. Labels must be names, "
             "or whole numbers that count the classes from 0."
         )
-    return [None if y is None else y.astype(np.int64) for y in columns], [
-        str(label) for label in range(int(values.max(initial=-1)) + 1)
-    ]
+    names = [str(label) for label in range(int(values.max(initial=-1)) + 1)]
+    return {split: y.astype(np.int64) for split, y in columns.items()}, names

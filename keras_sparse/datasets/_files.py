@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,8 +14,6 @@ _LITTER = {
     "System Volume Information",
     "lost+found",
 }
-
-_SPLIT_WORDS = {"train": "train", "test": "test|t10k"}
 
 
 def display_name(path: Path) -> str:
@@ -31,26 +29,8 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
 
 def entries(folder: Path) -> list[Path]:
     """List what a person would see in a folder, in the same order on any system."""
-    visible = (
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith(".") and path.name not in _LITTER
-    )
-    return sorted(visible, key=lambda path: natural_order(display_name(path)))
-
-
-def only_file(files: Iterable[Path], split: str, what: str, folder: Path) -> Path:
-    """Return the one file that is named after a split."""
-    pattern = f"(?<![a-z])({_SPLIT_WORDS[split]})"
-    found = [path for path in files if re.search(pattern, path.name.lower())]
-    if not found:
-        raise FileNotFoundError(f"{folder} has no {what} for the {split} split.")
-    if len(found) > 1:
-        raise ValueError(
-            f"{folder} has more than one {what} for the {split} split: "
-            f"{', '.join(path.name for path in found)}. Keep one data set per folder."
-        )
-    return found[0]
+    seen = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in _LITTER)
+    return sorted(seen, key=lambda path: natural_order(display_name(path)))
 
 
 @contextmanager

@@ -1,27 +1,36 @@
 """The splits and classes of a folder of images."""
 
-from dataclasses import dataclass
+import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from keras_sparse.datasets._choice import Choice
-from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data
+from keras_sparse.datasets._data import SPLITS, UNLABELLED, Split
 from keras_sparse.datasets._files import natural_order
 from keras_sparse.datasets._images import read_image, survey
 from keras_sparse.datasets._pixels import Format
 from keras_sparse.datasets._sorting import Classes, sort_out
 
 
-@dataclass(frozen=True)
 class ImageFolder:
     """The files and labels of each split. Images are decoded on request."""
 
-    splits: dict[str, list[Path]]
-    labels: dict[str, np.ndarray | None]
-    class_names: list[str]
-    wanted: Format
-    shape: tuple[int, ...]
+    def __init__(self, root: Path, wanted: Format, choice: Choice) -> None:
+        rng = np.random.default_rng(choice.seed)
+        found, unlabelled = sort_out(root, choice)
+        train, test = found if found[1:] else _hold_out(found[0], choice.held_out, rng)
+        self.class_names = names = _class_names(train, test, root)
+        self.splits: dict[str, list[Path]] = {}
+        self.labels: dict[str, np.ndarray | None] = {}
+        for split, classes in zip(SPLITS, (train, test), strict=True):
+            self.splits[split], self.labels[split] = _rows(classes, names, rng)
+        if unlabelled and choice.unlabelled is not False:
+            self.splits[UNLABELLED], self.labels[UNLABELLED] = unlabelled, None
+        self.wanted, _ = survey(itertools.chain(*self.splits.values()), wanted)
+        self.shape = read_image(self.splits["train"][0], self.wanted).shape
 
     def read(self, split: str, rows: np.ndarray) -> np.ndarray:
         """Decode some rows of a split."""
@@ -38,44 +47,12 @@ class ImageFolder:
             images[i] = image
         return images
 
-    def load(self) -> Data:
-        """Decode everything."""
-        x = {s: self.read(s, np.arange(len(files))) for s, files in self.splits.items()}
-        y = self.labels
-        return Data(
-            x["train"],
-            y["train"],
-            x["test"],
-            y["test"],
-            self.class_names,
-            x.get(UNLABELLED),
-        )
+    def split(self, name: str) -> Split:
+        """Decode a whole split."""
+        return self.read(name, np.arange(len(self.splits[name]))), self.labels[name]
 
 
-def open_folder(root: Path, wanted: Format, choice: Choice, seed: int) -> ImageFolder:
-    """Find a folder's images, their classes and their splits."""
-    rng = np.random.default_rng(seed)
-    found, unlabelled = sort_out(root, choice)
-    if len(found) == 1:
-        found = [*_hold_out(found[0], choice.test_fraction, rng)]
-    train, test = found
-    class_names = _class_names(train, test, root)
-
-    files: dict[str, list[Path]] = {}
-    labels: dict[str, np.ndarray | None] = {}
-    for split, classes in zip(SPLITS, (train, test), strict=True):
-        files[split], labels[split] = _rows(classes, class_names, rng)
-    if unlabelled and choice.unlabelled is not False:
-        files[UNLABELLED], labels[UNLABELLED] = unlabelled, None
-
-    wanted, _ = survey((path for split in files.values() for path in split), wanted)
-    shape = read_image(files["train"][0], wanted).shape
-    return ImageFolder(files, labels, class_names, wanted, shape)
-
-
-def _hold_out(
-    classes: Classes, fraction: float, rng: np.random.Generator
-) -> tuple[Classes, Classes]:
+def _hold_out(classes: Classes, fraction: float, rng: Generator) -> list[Classes]:
     """Split every class in the same proportion, leaving it an image to train on."""
     train: Classes = {}
     test: Classes = {}
@@ -88,7 +65,7 @@ def _hold_out(
         ranks = rng.permutation(len(files))
         train[name] = [files[i] for i in np.flatnonzero(ranks >= count)]
         test[name] = [files[i] for i in np.flatnonzero(ranks < count)]
-    return train, test
+    return [train, test]
 
 
 def _class_names(train: Classes, test: Classes, root: Path) -> list[str]:
@@ -102,16 +79,10 @@ def _class_names(train: Classes, test: Classes, root: Path) -> list[str]:
     return sorted(filter(None, train.keys() | test.keys()), key=natural_order)
 
 
-def _rows(
-    classes: Classes, class_names: list[str], rng: np.random.Generator
-) -> tuple[list[Path], np.ndarray | None]:
+def _rows(classes: Classes, names: list[str], rng: Generator) -> tuple[list, Any]:
     if None in classes:
         return classes[None], None
-    rows = [
-        (path, label)
-        for label, name in enumerate(class_names)
-        for path in classes.get(name, [])
-    ]
+    rows = [(path, y) for y, name in enumerate(names) for path in classes.get(name, [])]
     # In class order, `validation_split` or `x[:1000]` would miss whole classes.
     rows = [rows[i] for i in rng.permutation(len(rows))]
     return [path for path, _ in rows], np.array([y for _, y in rows], np.int64)

@@ -1,19 +1,15 @@
-"""Finding and decoding image files."""
+"""Finding and decoding image files, with their transparency laid over one grey."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image, ImageOps
 
+from keras_sparse._backend import Shape
 from keras_sparse.datasets._files import entries, reading
 from keras_sparse.datasets._pixels import Format
-from keras_sparse.datasets._transparency import best_background, visibility
-
-if TYPE_CHECKING:
-    from PIL import Image
 
 # HEIC needs a Pillow plug-in. It is listed so that it fails rather than vanishes.
 _SUFFIXES = {
@@ -23,6 +19,15 @@ _SUFFIXES = {
 
 # The TIFF tag, and its value for signed integers.
 _SAMPLE_FORMAT, _SIGNED = 339, 2
+
+# How well each grey shows against each other one. A quarter of the range is plenty.
+_PLENTY = 64
+_SHOWS = np.minimum(abs(np.arange(256) - np.arange(256)[:, None]) / _PLENTY, 1)
+
+# White, black and mid-grey win, in that order, if they are nearly the best.
+_USUAL = (255, 0, 128)
+_NEARLY = 0.8
+_BLANK = 4 / _PLENTY
 
 
 def is_image(path: Path) -> bool:
@@ -45,9 +50,7 @@ def find_images(folder: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["Image.Image"]:
-    from PIL import Image
-
+def _opened(path: Path) -> Iterator[Image.Image]:
     # Pillow reports a broken PNG chunk as a SyntaxError.
     with (
         reading(path, "an image", SyntaxError, Image.DecompressionBombError),
@@ -58,17 +61,15 @@ def _opened(path: Path) -> Iterator["Image.Image"]:
         yield image
 
 
-def _is_color(image: "Image.Image") -> bool:
-    from PIL import Image
-
+def _is_color(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) != "L"
 
 
-def _is_deep(image: "Image.Image") -> bool:
+def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _is_signed(image: "Image.Image") -> bool:
+def _is_signed(image: Image.Image) -> bool:
     tags = getattr(image, "tag_v2", None)
     if tags is None or _SIGNED not in tags.get(_SAMPLE_FORMAT, ()):
         return False
@@ -80,29 +81,23 @@ def _is_signed(image: "Image.Image") -> bool:
     return True
 
 
-def survey(
-    files: Iterable[Path], wanted: Format
-) -> tuple[Format, list[tuple[int, ...]]]:
+def survey(files: Iterable[Path], wanted: Format) -> tuple[Format, list[Shape]]:
     """Settle one format for all the files, and list their sides before rotation."""
-    rooms: list[tuple[int, ...]] = []
-    is_color, shown = False, {}
+    rooms, is_color, shown = [], False, {}
     for path in files:
         with _opened(path) as image:
             rooms.append((image.height, image.width))
             is_color |= _is_color(image)
             is_clear = image.has_transparency_data and not _is_deep(image)
             if is_clear and wanted.background is None:
-                shown[path] = visibility(image).astype(np.float16)
-    if wanted.background is None:
-        wanted = replace(wanted, background=best_background(shown))
+                shown[path] = _visibility(image).astype(np.float16)
+    grey = _best_background(shown) if wanted.background is None else wanted.background
     color_mode = wanted.color_mode or ("rgb" if is_color else "grayscale")
-    return replace(wanted, color_mode=color_mode), rooms
+    return Format(wanted.size, color_mode, grey), rooms
 
 
 def read_image(path: Path, wanted: Format) -> np.ndarray:
     """Decode an image, upright and opaque, to float32 (H, W, C) in [0, 1]."""
-    from PIL import Image, ImageOps
-
     with _opened(path) as image:
         is_signed = _is_signed(image)
         ImageOps.exif_transpose(image, in_place=True)
@@ -120,7 +115,7 @@ def read_image(path: Path, wanted: Format) -> np.ndarray:
     return wanted.image(np.atleast_3d(pixels), scale)
 
 
-def _numbers(image: "Image.Image", is_signed: bool) -> tuple[np.ndarray, int]:
+def _numbers(image: Image.Image, is_signed: bool) -> tuple[np.ndarray, int]:
     """Return the pixels and the white of an image that Pillow would clip or wrap."""
     pixels = np.asarray(image)
     if image.mode == "L":
@@ -135,3 +130,27 @@ def _numbers(image: "Image.Image", is_signed: bool) -> tuple[np.ndarray, int]:
             "it with unsigned 8-bit or 16-bit pixels, or with floats in [0, 1]."
         )
     return pixels, scale
+
+
+def _visibility(image: Image.Image) -> np.ndarray:
+    """Return how well an image shows against each of 256 greys, from 0 to 1."""
+    from scipy.ndimage import minimum_filter
+
+    grey, alpha = np.asarray(image.convert("RGBA").convert("LA")).T
+    # Only the rim can melt into a background: white inside an outline cannot.
+    rim = alpha - minimum_filter(alpha, 3)
+    greys = np.bincount(grey[rim > 0], rim[rim > 0], 256)
+    return greys @ _SHOWS / greys.sum() if greys.any() else np.ones(256)
+
+
+def _best_background(shown: Mapping[Path, np.ndarray]) -> float:
+    """Return the grey in [0, 1] against which even the faintest image shows."""
+    worst = np.min([np.ones(256), *shown.values()], axis=0)
+    if worst.max() < _BLANK:
+        faintest = min(shown, key=lambda path: shown[path][255])
+        raise ValueError(
+            f"{faintest} would be blank over white, and every other grey hides another "
+            "image. Pass `background=`, from 0 for black to 1 for white."
+        )
+    levels = (*_USUAL, int(worst.argmax()))
+    return next(i for i in levels if worst[i] >= _NEARLY * worst.max()) / 255

@@ -1,12 +1,17 @@
-"""Loading a data set into memory."""
+"""Choosing the reader for a source, and loading it into memory."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
-from keras_sparse.datasets._choice import Choice, Source
-from keras_sparse.datasets._data import Data
+from keras_sparse import _validation
+from keras_sparse.datasets import _array_files, _tfds
+from keras_sparse.datasets._choice import Choice, Source, is_name
+from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data, assemble
+from keras_sparse.datasets._folders import ImageFolder
 from keras_sparse.datasets._pixels import Format
-from keras_sparse.datasets._sources import open_source
+
+_MNIST_SAMPLE = Path(__file__).with_name("mnist_sample.npz")
 
 
 def load(
@@ -70,7 +75,49 @@ def load(
     >>> data.x_train.shape, data.y_test.shape
     ((10000, 28, 28, 1), (2000,))
     """
-    wanted = Format.checked(size, color_mode, background)
-    choice = Choice.checked(splits, unlabelled, label, test_fraction)
-    opened = open_source(source, wanted, choice, seed, data_dir, download)
-    return opened if isinstance(opened, Data) else opened.load()
+    choice = Choice(splits, unlabelled, label, test_fraction, seed, data_dir, download)
+    opened = open_source(source, Format(size, color_mode, background), choice)
+    if isinstance(opened, Data):
+        return opened
+    train, test = map(opened.split, SPLITS)
+    pool = opened.split(UNLABELLED)[0] if UNLABELLED in opened.splits else None
+    return Data(*train, *test, opened.class_names, pool)
+
+
+def open_source(
+    source: Source, wanted: Format, choice: Choice
+) -> Data | ImageFolder | _tfds.Prepared:
+    """Read files of arrays whole; only index the sources that can be streamed."""
+    if not is_name(source):
+        rule = '"mnist_sample", a path or the name of a TFDS data set'
+        raise _validation.refuse("source", rule, source)
+    is_sample = isinstance(source, str) and source.lower() == "mnist_sample"
+    path = _MNIST_SAMPLE if is_sample else Path(source).expanduser()
+    if path.is_dir():
+        if not (arrays := _array_files.read_folder(path)):
+            choice.refuse(["label"], "a folder of images")
+            return ImageFolder(path.resolve(), wanted, choice)
+    elif path.exists():
+        if path.suffix.lower() != ".npz":
+            raise ValueError(
+                f"{path} is not an .npz file. For IDX files, .amat files or images, "
+                "give the folder that holds them, and unpack archives first."
+            )
+        arrays = _array_files.read_npz(path)
+    elif isinstance(source, str) and _may_be_tfds(source):
+        return _tfds.Prepared(source, wanted, choice)
+    elif "://" in str(source):
+        rule = "local; a TFDS folder in a bucket goes in `data_dir`"
+        raise _validation.refuse("source", rule, source)
+    else:
+        raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
+    choice.refuse(["splits", "unlabelled", "label"], "IDX, .amat and .npz files")
+    return assemble(arrays, path, wanted)
+
+
+def _may_be_tfds(source: str) -> bool:
+    match = _tfds.NAME.fullmatch(source)
+    if match is None or source.lower().endswith(".npz"):
+        return False
+    # With a folder `data` at hand, "data/mnsit" is a typo and not a TFDS config.
+    return "/" not in source or not Path(match["name"]).exists()

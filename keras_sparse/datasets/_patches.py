@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
+from keras_sparse._backend import Shape
 from keras_sparse.datasets._choice import Source
 from keras_sparse.datasets._images import find_images, read_image, survey
-from keras_sparse.datasets._pixels import Format, recolor, sides, with_channels
+from keras_sparse.datasets._pixels import Format, recolor, with_channels
 
 # Yields a given number of random patches, in chunks.
 Sampler = Callable[[int], Iterator[np.ndarray]]
@@ -66,12 +68,11 @@ def sample_patches(
     >>> datasets.sample_patches(digits, 5, 1000, min_std=0.1).shape
     (1000, 5, 5, 1)
     """
-    size = sides(size, rank=2)
+    size = _validation.sizes("size", size, 2)
     count = _validation.integer("count", count)
     min_std = _validation.number("min_std", min_std, "[0, inf)")
-    wanted = Format.checked(None, color_mode, background)
-    if seed is not None:
-        seed = _validation.integer("seed", seed, minimum=0)
+    wanted = Format(None, color_mode, background)
+    seed = None if seed is None else _validation.integer("seed", seed, 0)
     rng = np.random.default_rng(seed)
 
     if isinstance(images, str | os.PathLike):
@@ -90,18 +91,14 @@ def sample_patches(
     return patches
 
 
-def _check_fit(size: tuple[int, ...], room: tuple[int, ...], origin: str) -> None:
+def _check_fit(size: Shape, room: Shape, origin: str) -> None:
     if np.greater(size, room).any():
         most = min(room) if len(set(size)) == 1 else room
         raise _validation.refuse("size", f"at most {most}, to fit {origin}", size)
 
 
 def _cut(
-    rows: np.ndarray,
-    size: tuple[int, ...],
-    color_mode: str | None,
-    rng: np.random.Generator,
-    count: int,
+    rows: np.ndarray, size: Shape, color_mode: str | None, rng: Generator, count: int
 ) -> Iterator[np.ndarray]:
     """Yield patches `(n, *size, channels)` of rows `(N, *sides, channels)`."""
     # A view, so that only the patches drawn are ever read or converted.
@@ -118,7 +115,7 @@ def _cut(
 
 
 def _folder_sampler(
-    folder: Path, size: tuple[int, ...], wanted: Format, rng: np.random.Generator
+    folder: Path, size: Shape, wanted: Format, rng: Generator
 ) -> Sampler:
     files = find_images(folder) if folder.is_dir() else []
     if not files:
@@ -143,7 +140,7 @@ def _folder_sampler(
 
 
 def _collect(
-    sampler: Sampler, count: int, min_std: float, rng: np.random.Generator
+    sampler: Sampler, count: int, min_std: float, rng: Generator
 ) -> np.ndarray:
     """Draw in rounds until `count` patches have passed `min_std`, and mix them."""
     # One array, resized and shuffled in place: fresh memory costs more than cutting.

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from keras_sparse import _validation
 
@@ -32,14 +33,6 @@ def with_channels(images: np.ndarray, origin: str) -> np.ndarray:
             "Move them last with `np.moveaxis(images, 1, -1)`."
         )
     return images if images.ndim == 4 else images[..., None]
-
-
-def sides(size: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """Return the public argument `size` as one length for each axis."""
-    given = list(size) if isinstance(size, Sequence) else [size] * rank
-    if len(given) != rank:
-        raise _validation.refuse("size", f"an integer or a tuple of {rank}", size)
-    return tuple(_validation.integer("size", side) for side in given)
 
 
 def full_scale(batches: Sequence[np.ndarray], origin: str) -> int:
@@ -87,38 +80,28 @@ def recolor(pixels: np.ndarray, color_mode: str | None) -> np.ndarray:
     raise _validation.refuse("color_mode", rule, color_mode)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Format:
     """The size, colours and background that the caller wants. `None` leaves it open."""
 
-    size: tuple[int, ...] | None = None
+    size: Any = None
     color_mode: str | None = None
     background: float | None = None
 
-    @classmethod
-    def checked(
-        cls,
-        size: int | Sequence[int] | None,
-        color_mode: str | None,
-        background: float | None,
-    ) -> Self:
-        """Make a format from the public arguments of the same names."""
-        _validation.one_of("color_mode", color_mode, [None, *CHANNELS])
-        if background is not None:
-            background = _validation.number("background", background, "[0, 1]")
-        return cls(None if size is None else sides(size, 2), color_mode, background)
+    def __post_init__(self) -> None:
+        _validation.one_of("color_mode", self.color_mode, [None, *CHANNELS])
+        if (grey := self.background) is not None:
+            self.background = _validation.number("background", grey, "[0, 1]")
+        if self.size is not None:
+            self.size = _validation.sizes("size", self.size, 2)
 
     def image(self, pixels: np.ndarray, scale: int) -> np.ndarray:
         """Bring one (H, W, C) image to this format, as float32 in [0, 1]."""
         pixels = recolor(np.divide(pixels, scale, dtype=np.float32), self.color_mode)
         if self.size in (None, pixels.shape[:2]):
             return pixels
-        from PIL import Image
-
-        assert self.size is not None
-        height, width = self.size
         planes = [
-            Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
+            Image.fromarray(plane).resize(self.size[::-1], Image.Resampling.BILINEAR)
             for plane in np.moveaxis(pixels, -1, 0)
         ]
         return np.stack([np.asarray(plane) for plane in planes], axis=-1)

@@ -6,8 +6,7 @@ from pathlib import Path
 from keras_sparse import _validation
 from keras_sparse.datasets._choice import Choice, means_unlabelled
 from keras_sparse.datasets._images import find_images
-from keras_sparse.datasets._layout import UnclearLayout, find_splits
-from keras_sparse.datasets._tree import Tree
+from keras_sparse.datasets._layout import Tree, UnclearLayout, find_splits
 
 # The files of each class. Images without a class are under the key `None`.
 Classes = dict[str | None, list[Path]]
@@ -15,17 +14,13 @@ Classes = dict[str | None, list[Path]]
 
 def sort_out(root: Path, choice: Choice) -> tuple[list[Classes], list[Path]]:
     """Return the classes of one or two splits, and the unlabelled images."""
-    whole = Tree(root, find_images(root))
-    pools = [
-        *whole.below(lambda t: means_unlabelled(t.path.name) and t.files != whole.files)
-    ]
+    whole = Tree(root, files := find_images(root))
+    pools = whole.below(lambda t: means_unlabelled(t.path.name) and t.files != files)
     if choice.unlabelled:
         pools += _named_folders(whole, choice.unlabelled)
     # A pool around the whole source takes only what the splits leave over.
-    aside = {
-        f for pool in pools if not root.is_relative_to(pool.path) for f in pool.files
-    }
-    trees = _splits(root, [f for f in whole.files if f not in aside], choice.splits)
+    aside = {f for p in pools if not root.is_relative_to(p.path) for f in p.files}
+    trees = _splits(root, [f for f in files if f not in aside], choice.splits)
     found: list[Classes] = [
         {name: folder.files for name, folder in tree.folders.items()}
         or {None: tree.files}
@@ -33,9 +28,9 @@ def sort_out(root: Path, choice: Choice) -> tuple[list[Classes], list[Path]]:
     ]
     # Above both a training and a test folder, an image is rather a preview or a chart.
     above = Counter(path for tree in trees for path in (tree.path, *tree.path.parents))
-    stray = [file for file in whole.files if above[file.parent] == 1]
+    stray = [file for file in files if above[file.parent] == 1]
     stray += [f for pool in pools for f in pool.files]
-    used = {f for classes in found for files in classes.values() for f in files}
+    used = {f for classes in found for held in classes.values() for f in held}
     return found, [f for f in dict.fromkeys(stray) if f not in used]
 
 
@@ -44,7 +39,7 @@ def _named_folders(whole: Tree, name: str) -> list[Tree]:
     path = Path(name).expanduser()
     if (whole.path / path).is_dir():
         path = whole.path / path
-    elif named := [*whole.below(lambda tree: tree.path.name == name)]:
+    elif named := whole.below(lambda tree: tree.path.name == name):
         return named
     elif not path.is_dir():
         raise FileNotFoundError(
@@ -53,7 +48,7 @@ def _named_folders(whole: Tree, name: str) -> list[Tree]:
         )
     path = path.resolve()
     # Inside the source it may go by the name of a link.
-    inside = [*whole.below(lambda tree: tree.path.samefile(path))]
+    inside = whole.below(lambda tree: tree.path.samefile(path))
     return inside or [_within(path, find_images(path))]
 
 

@@ -10,8 +10,8 @@ from keras_sparse import _validation
 from keras_sparse.datasets._choice import Choice, Source
 from keras_sparse.datasets._data import SPLITS, UNLABELLED, Data
 from keras_sparse.datasets._folders import ImageFolder
+from keras_sparse.datasets._load import open_source
 from keras_sparse.datasets._pixels import Format
-from keras_sparse.datasets._sources import open_source
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -79,9 +79,8 @@ def stream(
     _validation.one_of("split", split, [*SPLITS, UNLABELLED])
     _validation.one_of("shuffle", shuffle, [None, True, False])
     batch_size = _validation.integer("batch_size", batch_size)
-    wanted = Format.checked(size, color_mode, background)
-    choice = Choice.checked(splits, unlabelled, label, test_fraction)
-    opened = open_source(source, wanted, choice, seed, data_dir, download)
+    choice = Choice(splits, unlabelled, label, test_fraction, seed, data_dir, download)
+    opened = open_source(source, Format(size, color_mode, background), choice)
     if split == UNLABELLED and (isinstance(opened, Data) or split not in opened.splits):
         raise ValueError(
             f"{source} has no unlabelled images apart from its training and test "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_sparse import _validation
+from keras_sparse._backend import Shape
 from keras_sparse.datasets._choice import Source
 from keras_sparse.datasets._data import Data, ShowsShapes
 from keras_sparse.datasets._load import load
@@ -113,26 +114,18 @@ def _pool(data: Data) -> tuple[np.ndarray, np.ndarray]:
     height, *rest = data.x_train.shape[1:]
     if rest != [height, 1]:
         raise _validation.refuse("source", "square grey images", data)
-    return (
-        np.concatenate([data.x_train, data.x_test]),
-        np.concatenate([data.y_train, data.y_test]),
-    )
+    x = np.concatenate([data.x_train, data.x_test])
+    return x, np.concatenate([data.y_train, data.y_test])
 
 
-def _scenery(
-    photographs: ArrayLike | Source, shape: tuple[int, ...], seed: int
-) -> np.ndarray:
-    scale = 1
+def _scenery(photographs: ArrayLike | Source, shape: Shape, seed: int) -> np.ndarray:
+    (count, side), scale = shape[:2], 1
     if not isinstance(photographs, str | os.PathLike):
         photographs = with_channels(np.asarray(photographs), "`backgrounds`")
         scale = full_scale([photographs], "`backgrounds`")
+    contrast = _MIN_BACKGROUND_STD * scale
     patches = sample_patches(
-        photographs,
-        size=shape[1],
-        count=shape[0],
-        seed=seed,
-        min_std=_MIN_BACKGROUND_STD * scale,
-        color_mode="grayscale",
+        photographs, side, count, seed=seed, min_std=contrast, color_mode="grayscale"
     )
     patches /= scale
     return patches
