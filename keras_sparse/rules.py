@@ -36,7 +36,7 @@ class Rule:
 
     @property
     def cancels_at_inference(self) -> bool:
-        """Whether `infer` is the rule itself, so that a unit is either kept or silent."""
+        """Whether `infer` is the rule itself, so that each unit is kept or silent."""
         return type(self).infer is Rule.infer
 
     def __call__(
@@ -226,18 +226,14 @@ class Winners(Rule):
         # Only the winning maps are searched for the place of their peak.
         starts = rows * (places * units) + ops.arange(units, dtype="int32")[:, None]
         entries = starts[..., None] + ops.arange(places, dtype="int32") * units
-        winning = ops.cast(
-            _backend.gather(ops.reshape(maps, (-1,)), entries), "float32"
-        )
+        winning = ops.cast(_backend.gather(ops.ravel(maps), entries), "float32")
         return rows, ops.argmax(winning, axis=-1), best >= weakest[:, None], weakest
 
     def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
         rows, places, won, _ = self.locate(codes)
         size, units = math.prod(codes.shape[1:-1]), codes.shape[-1]
         entries = (rows * size + places) * units + ops.arange(units)[:, None]
-        won, entries = (
-            ops.reshape(v, (-1,)) for v in (ops.cast(won, "int32"), entries)
-        )
+        won, entries = ops.ravel(ops.cast(won, "int32")), ops.ravel(entries)
         kept = ops.segment_sum(won, entries, ops.shape(codes)[0] * size * units)
         return ops.reshape(kept, ops.shape(codes)) > 0
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_sparse import _validation, plots
 from keras_sparse._backend import Logs, Shape, to_numpy
-from keras_sparse.callbacks._freeze_layers import _all_layers
+from keras_sparse.callbacks._freeze_layers import _matching
 from keras_sparse.models import Coder
 
 
@@ -76,12 +76,9 @@ class FilterSnapshots(keras.callbacks.Callback):
             self._source = self.model
             self._name = "decoder_filters" if self.decoder else "filters"
         else:
-            matches = {
-                layer
-                for layer in _all_layers(self.model)
-                if self.layer in (layer, layer.name)
-                and isinstance(layer, keras.layers.Conv2D | keras.layers.Dense)
-            }
+            kinds = keras.layers.Conv2D, keras.layers.Dense
+            named = _matching(self.model, self.layer)
+            matches = [x for x in named if isinstance(x, kinds)]
             if len(matches) != 1:
                 rule = "one Conv2D or Dense layer of the model, or its name"
                 raise _validation.refuse("layer", rule, self.layer)
@@ -138,10 +135,8 @@ class _Events:
     """One fit's event file. TensorBoard's `EventFileWriter` would load TensorFlow."""
 
     def __init__(self, directory: Path, name: str) -> None:
-        earlier = sum(
-            path.name.split(".", 5)[-1] == name
-            for path in directory.glob("events.out.tfevents.*")
-        )
+        files = directory.glob("events.out.tfevents.*")
+        earlier = sum(path.name.split(".", 5)[-1] == name for path in files)
         # Under one tag, TensorBoard hides the later steps once an earlier one recurs.
         self.tag = f"{name}/fit_{earlier + 1}" if earlier else name
         stamp = f"{int(time.time())}.{earlier:04d}"

@@ -33,23 +33,18 @@ class FreezeLayers(keras.callbacks.Callback):
         self, layers: keras.Layer | str | Sequence[keras.Layer | str], epochs: int
     ) -> None:
         super().__init__()
-        self.layers = keras.tree.flatten(layers)
-        if not self.layers or not all(
-            isinstance(x, keras.Layer | str) for x in self.layers
-        ):
+        self.layers = given = keras.tree.flatten(layers)
+        if not given or not all(isinstance(x, keras.Layer | str) for x in given):
             raise _validation.refuse("layers", "layers or their names", layers)
         self.epochs = _validation.integer("epochs", epochs, 0)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if self.model.steps_per_execution != 1:
+        if (steps := self.model.steps_per_execution) != 1:
             rule = "1 with FreezeLayers, which acts after each batch"
-            raise _validation.refuse(
-                "steps_per_execution", rule, self.model.steps_per_execution
-            )
-        present = _all_layers(self.model)
+            raise _validation.refuse("steps_per_execution", rule, steps)
         self._frozen = []
         for wanted in self.layers:
-            matches = {layer for layer in present if wanted in (layer, layer.name)}
+            matches = _matching(self.model, wanted)
             if len(matches) != 1 or not (layer := matches.pop()).weights:
                 rule = "built layers of the model that have weights, each named once"
                 raise _validation.refuse("layers", rule, wanted)
@@ -69,3 +64,7 @@ class FreezeLayers(keras.callbacks.Callback):
 def _all_layers(model: keras.Layer) -> list[keras.Layer]:
     inner = getattr(model, "layers", [])
     return [model, *(found for layer in inner for found in _all_layers(layer))]
+
+
+def _matching(model: keras.Layer, wanted: keras.Layer | str | None) -> set[keras.Layer]:
+    return {layer for layer in _all_layers(model) if wanted in (layer, layer.name)}

@@ -1,18 +1,13 @@
 """How often units fire."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from keras_sparse import _validation
 from keras_sparse.models import Coder
 from keras_sparse.plots import _drawing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from keras_sparse.plots._drawing import Axes, Figure
 
 
 def activity(coder: Coder, x: Any, *, title: str | None = None) -> Figure:

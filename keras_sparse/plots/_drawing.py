@@ -1,11 +1,9 @@
 """Puts images and tables on figures."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +11,12 @@ from keras_sparse import _validation
 from keras_sparse.plots._mosaic import PAPER
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    import matplotlib.axes
+    import matplotlib.figure
+
+# By name, since Matplotlib loads on first use.
+Axes: TypeAlias = "matplotlib.axes.Axes"
+Figure: TypeAlias = "matplotlib.figure.Figure"
 
 DPI = 100
 BLUE, RED = "#2b6ca3", "#c8372d"
@@ -37,11 +39,8 @@ def new_figure(
     from keras_sparse.plots._figure import NotebookFigure
 
     # Matplotlib's own wrapping parses formulas even where it is told not to.
-    lines = [
-        line
-        for paragraph in title.splitlines()
-        for line in textwrap.wrap(paragraph, int(11 * width))
-    ]
+    wrap = textwrap.TextWrapper(int(11 * width)).wrap
+    lines = [line for paragraph in title.splitlines() for line in wrap(paragraph)]
     height += 0.2 * len(lines) + 0.1 * bool(lines)
     figure = NotebookFigure((width, height), DPI, layout=layout)
     if lines:
@@ -91,9 +90,7 @@ def table_figure(
     """
     count, features = next(iter(tables.values())).shape
     step = math.ceil(features / MAX_NAMES * len(tables))
-    names = [
-        name if len(name) <= 30 else name[:29] + "…" for name in (columns or [])[::step]
-    ]
+    names = [n if len(n) <= 30 else n[:29] + "…" for n in (columns or [])[::step]]
     numbered = isinstance(rows, str)
     width = np.clip(0.3 * features * len(tables), 3.5, 10) + (1.6 if numbered else 3.2)
     height = np.clip(0.25 * count, 2.4, 7 if numbered else None)
@@ -101,15 +98,9 @@ def table_figure(
     figure = new_figure(width, height, title)
     panels = figure.subplots(1, len(tables), sharey=True, squeeze=False)[0]
     peak = max(np.abs(table).max() for table in tables.values()) or 1.0
+    style = {"vmin": -peak, "vmax": peak, "aspect": "auto", "interpolation": "nearest"}
     for axes, (name, table) in zip(panels, tables.items(), strict=True):
-        image = axes.imshow(
-            table,
-            "coolwarm",
-            vmin=-peak,
-            vmax=peak,
-            aspect="auto",
-            interpolation="nearest",
-        )
+        image = axes.imshow(table, "coolwarm", **style)
         axes.set_title(name, fontsize=11)
         axes.locator_params(integer=True, min_n_ticks=1)
         if names:

@@ -1,9 +1,7 @@
 """Grids of filters."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,9 +10,7 @@ from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape, to_numpy
 from keras_sparse.models import Coder
 from keras_sparse.plots import _drawing, _mosaic
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_sparse.plots._drawing import Figure
 
 
 def filters(
@@ -50,9 +46,8 @@ def filters(
     >>> figure.get_suptitle()
     'Filters (100 of 1,000 units)'
     """
-    name = "Filters"
-    if isinstance(coder, Coder):
-        name = "Decoder filters" if decoder else "Encoder filters"
+    side = "Decoder" if decoder else "Encoder"
+    name = f"{side} filters" if isinstance(coder, Coder) else "Filters"
     sides = {"": _weights(coder, decoder)}
     title = _drawing.heading(title, name)
     return _draw(coder, sides, max_units, shape, shared_scale, title)
@@ -99,8 +94,7 @@ def _weights(source: Any, decoder: bool) -> np.ndarray:
     """Return the filters of `source`, `(units, ...)`."""
     rule = "a coder, a built Conv2D or Dense layer, or an array (units, features...)"
     if isinstance(source, Coder):
-        coder: Any = source
-        values = coder.get_filters(decoder=True) if decoder else coder.get_filters()
+        values = source.get_filters(decoder=decoder)
     elif decoder:
         raise _validation.refuse("decoder", "False except for a coder", decoder)
     elif isinstance(source, keras.layers.Conv2D | keras.layers.Dense) and source.built:
@@ -116,9 +110,7 @@ def _weights(source: Any, decoder: bool) -> np.ndarray:
     return values
 
 
-def _chosen(
-    units: int, limit: int, topography: tuple[int, int] | None
-) -> tuple[np.ndarray, int | None]:
+def _chosen(units: int, limit: int, topography: Any) -> tuple[np.ndarray, int | None]:
     """Return the units to draw and, for a map, the number of columns."""
     if topography is None:
         return np.arange(min(units, limit)), None
@@ -150,10 +142,7 @@ def _draw(
         title = f"{title} ({count})"
     if not flat:
         return _drawing.image_figure(_mosaic.mosaic(*arrays, columns=columns), title)
-    return _drawing.table_figure(
-        dict(zip(sides, arrays, strict=True)),
-        title,
-        getattr(source, "feature_names", None),
-        "Unit",
-        "Weight / largest" if shared_scale else "Weight / unit's largest",
-    )
+    tables = dict(zip(sides, arrays, strict=True))
+    names = getattr(source, "feature_names", None)
+    legend = "Weight / largest" if shared_scale else "Weight / unit's largest"
+    return _drawing.table_figure(tables, title, names, "Unit", legend)

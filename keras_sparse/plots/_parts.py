@@ -1,9 +1,7 @@
 """One input as the sum of its parts."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +9,7 @@ from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape
 from keras_sparse.models import Coder
 from keras_sparse.plots import _drawing, _mosaic
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_sparse.plots._drawing import Figure
 
 MAX_COLUMNS = 6
 
@@ -54,12 +50,11 @@ def parts(
     ['input', '≈ reconstruction', '= constant']
     """
     if not (isinstance(coder, Coder) and coder.can("select_units")):
-        raise _validation.refuse(
-            "coder", "one SparseAutoAssociator or EnergyBasedCoder", coder
-        )
+        rule = "one SparseAutoAssociator or EnergyBasedCoder"
+        raise _validation.refuse("coder", rule, coder)
     limit = _validation.integer("max_parts", max_parts)
-    scale, rest = coder.encoder_steps()[0], coder.rest()
-    batch = _batch_of_one(coder, row)
+    scaling: Any = coder.encoder_steps()[0]
+    rest, batch = coder.rest(), _batch_of_one(coder, row)
     codes = coder.encode(batch)[0]
     active = np.flatnonzero(coder.active(codes))
     # Many codes saturate, so the code alone does not tell which parts matter.
@@ -88,16 +83,12 @@ def parts(
         wholes, terms = (_mosaic.reshaped(rows, shape) for rows in (wholes, terms))
         return _draw_images(wholes, terms, labels, title)
 
-    table = np.concatenate([wholes[:2] - wholes[2], terms]) / scale.scale
+    table = np.concatenate([wholes[:2] - wholes[2], terms]) / scaling.scale
     labels[0] = "=" + labels[0][1:]
     names = ["input - constant", "≈ reconstruction - constant"]
-    return _drawing.table_figure(
-        {"": table.reshape(len(table), -1)},
-        title,
-        coder.feature_names,
-        names + [label.replace("\n", " ") for label in labels],
-        "In the coder's scaled units",
-    )
+    names += [label.replace("\n", " ") for label in labels]
+    tables, legend = {"": table.reshape(len(table), -1)}, "In the coder's scaled units"
+    return _drawing.table_figure(tables, title, coder.feature_names, names, legend)
 
 
 def _batch_of_one(coder: Coder, row: Any) -> Any:

@@ -1,9 +1,7 @@
 """Inputs that a coder makes up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +9,7 @@ from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape
 from keras_sparse.models import Coder
 from keras_sparse.plots import _drawing, _mosaic
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_sparse.plots._drawing import Figure
 
 
 def samples(

@@ -1,9 +1,6 @@
 """What the Sparsifying Logistic does to noise."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +8,7 @@ from keras_sparse import _validation
 from keras_sparse._backend import to_numpy
 from keras_sparse.layers import SparsifyingLogistic
 from keras_sparse.plots import _drawing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_sparse.plots._drawing import Figure
 
 
 def spike_trains(
