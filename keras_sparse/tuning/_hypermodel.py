@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import keras_tuner
+from keras_tuner import HyperParameters
 
 from keras_sparse import _validation
 from keras_sparse.models import Coder
@@ -71,7 +72,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
         self.max_active_fraction = float(max_active_fraction or usual)
         # With one seed, trials differ by their settings alone.
         unseeded = _template.parts(coder)[""].seed is None
-        self.template = _template.variant(coder, {"seed": seed} if unseeded else {})
+        self.template = coder.clone(seed=self.seed) if unseeded else coder.clone()
         self._execution = 0
 
         own = self.own_settings()
@@ -104,7 +105,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
 
     def _check_values(self) -> None:
         """Let the coder refuse a bad value now, and not hours into the search."""
-        first = self.settings(keras_tuner.HyperParameters())
+        first = self.settings(HyperParameters())
         for name, dimension in self.space.items():
             for value in map(dimension.value, dimension.tokens):
                 if name != "fine_tune_rate":
@@ -112,7 +113,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
                 elif value is not None:
                     _validation.number(name, value, "(0, inf)")
 
-    def settings(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
+    def settings(self, hp: HyperParameters) -> dict[str, Any]:
         """Declare the space in `hp`, and return the values that `hp` picks from it."""
         settings = {name: d.value(d.declare(hp)) for name, d in self.space.items()}
         if self.num_classes and settings["fine_tune_rate"] is None:
@@ -124,7 +125,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
         own = {k: v for k, v in settings.items() if k != "fine_tune_rate"}
         return _template.variant(self.template, own, self._execution)
 
-    def build(self, hp: keras_tuner.HyperParameters) -> Coder:
+    def build(self, hp: HyperParameters) -> Coder:
         """Return a new, unfitted coder with the settings in `hp`."""
         return self._coder(self.settings(hp))
 
@@ -134,7 +135,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
         return max(1, round(self.epochs * share)), fine
 
     def fine_tune(
-        self, hp: keras_tuner.HyperParameters, coder: Coder, x: Any, y: Any
+        self, hp: HyperParameters, coder: Coder, x: Any, y: Any
     ) -> keras.Model:
         """Return a classifier trained as in a trial, on `(rows, ...)` and `(rows,)`."""
         labelled = read_labelled("x", x, y)
@@ -156,7 +157,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
 
     def train(
         self,
-        hp: keras_tuner.HyperParameters,
+        hp: HyperParameters,
         coder: Coder,
         data: TrialData,
         budget: tuple[int, int],
@@ -188,7 +189,7 @@ class CoderHyperModel(keras_tuner.HyperModel):
 
     def fit(
         self,
-        hp: keras_tuner.HyperParameters,
+        hp: HyperParameters,
         model: Coder,
         x: Any,
         y: Any = None,
@@ -207,10 +208,9 @@ class CoderHyperModel(keras_tuner.HyperModel):
         102.
         """
         execution, self._execution = self._execution, 0
+        held_out = validation_data, validation_split
         try:
-            data = TrialData(
-                x, y, validation_data, validation_split, unlabelled, self.seed
-            )
+            data = TrialData(x, y, *held_out, unlabelled, self.seed)
             self._check_classes(data.num_classes)
             budget = self.budget((epochs or self.epochs) / self.epochs)
             with _trial.noting_collapse([]):

@@ -11,7 +11,7 @@ from typing import Any
 import keras_tuner
 import numpy as np
 import scipy.stats
-from sklearn import gaussian_process
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from keras_sparse.tuning import _space
 from keras_sparse.tuning._hypermodel import CoderHyperModel
@@ -46,12 +46,9 @@ class _Oracle(keras_tuner.Oracle):
     def __init__(
         self, made: CoderHyperModel, finished: list[Trial], limit: Any, **kwargs: Any
     ) -> None:
-        super().__init__(
-            keras_tuner.Objective("score", "min"),
-            hyperparameters=_space.hyperparameters(made.space),
-            seed=_oracle_seed(made.seed),
-            **kwargs,
-        )
+        hp, seed = _space.hyperparameters(made.space), _oracle_seed(made.seed)
+        objective = keras_tuner.Objective("score", "min")
+        super().__init__(objective, hyperparameters=hp, seed=seed, **kwargs)
         self.space, self.search_seed = made.space, made.seed
         self.finished, self.limit = finished, limit
 
@@ -108,10 +105,8 @@ class Bayesian(Grid):
         tried = [[place(a, t.tokens[a.name]) for a in axes] for t in self.finished]
         # Ranks steer away from divergence without flattening the other differences.
         ranks = scipy.stats.rankdata([trial.rank()[0] for trial in self.finished])
-        kernel = gaussian_process.kernels.Matern(0.7, "fixed", nu=2.5)
-        process = gaussian_process.GaussianProcessRegressor(
-            kernel, alpha=0.01, normalize_y=True
-        )
+        kernel = kernels.Matern(0.7, "fixed", nu=2.5)
+        process = GaussianProcessRegressor(kernel, alpha=0.01, normalize_y=True)
         # A fixed setting has no direction to explore.
         free = [len(dimension.tokens) > 1 for dimension in self.space.values()]
         process.fit(np.multiply(tried, free), ranks)
@@ -126,12 +121,8 @@ class Hyperband(_Oracle, keras_tuner.oracles.HyperbandOracle):
     After a resume it starts over, and the tuner answers from the finished trials.
     """
 
-    def __init__(
-        self, made: CoderHyperModel, finished: list[Trial], limit: Any
-    ) -> None:
-        super().__init__(
-            made, finished, limit, max_epochs=min(PARTS, max(made.budget(1)))
-        )
+    def __init__(self, made: CoderHyperModel, *arguments: Any) -> None:
+        super().__init__(made, *arguments, max_epochs=min(PARTS, max(made.budget(1))))
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         full = len(self.finished) == self.limit

@@ -23,11 +23,8 @@ def is_number(value: Any) -> bool:
 def _side(value: Any) -> Any:
     """Return a size that is the same on every axis as the number that stands for it."""
     sides = keras.tree.flatten(value)
-    return (
-        sides[0]
-        if sides and all(is_number(n) and n == sides[0] for n in sides)
-        else value
-    )
+    is_square = sides and all(is_number(n) and n == sides[0] for n in sides)
+    return sides[0] if is_square else value
 
 
 def plain(value: Any) -> Any:
@@ -80,11 +77,8 @@ class LogRange:
     """All numbers between two ends, evenly by ratio; whole ones if `own` is whole."""
 
     def __init__(self, name: str, ends: tuple, own: Any) -> None:
-        if not (
-            len(ends) == 2
-            and all(map(is_number, ends))
-            and 0 < ends[0] < ends[1] < math.inf
-        ):
+        is_pair = len(ends) == 2 and all(map(is_number, ends))
+        if not (is_pair and 0 < ends[0] < ends[1] < math.inf):
             rule = "a range (low, high) with 0 < low < high, or a list of values"
             raise _validation.refuse(name, rule, ends)
         self.name, own = name, _side(own)

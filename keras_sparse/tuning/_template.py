@@ -47,23 +47,14 @@ def variant(coder: Coder, changes: dict[str, Any], shift: int = 0) -> Coder:
         return part.clone(**own)
 
     stages = [clone(prefix, part) for prefix, part in parts(coder).items() if prefix]
-    rates = [changes.get("learning_rate", stage.learning_rate) for stage in stages]
-    copy = clone("", coder, **({"coders": stages} if stages else {}))
-    # A stack hands the optimizer that it was given to every stage, rate and all.
-    for stage, rate in zip(stages, rates, strict=True):
-        if stage.learning_rate != rate:
-            stage.learning_rate = rate
-    return copy
+    return clone("", coder, **({"coders": stages} if stages else {}))
 
 
 def is_scheduled(coder: Coder, name: str) -> bool:
     """Tell whether `name` is a learning rate that a schedule keeps from being set."""
-    try:
-        if name.endswith("learning_rate"):
-            variant(coder, {name: 1.0})
-    except ValueError:
-        return True
-    return False
+    stage, dot, own = name.rpartition(".")
+    stages = parts(coder)[stage + dot].stages if own == "learning_rate" else []
+    return any(part.compiled and part.optimizer.is_scheduled() for part in stages)
 
 
 def at_default(coder: Coder) -> set[str]:

@@ -48,7 +48,7 @@ class SearchTuner(keras_tuner.Tuner):
 
     def on_search_begin(self) -> None:
         if self.folder and (best := _trial.best(self.finished)) is not None:
-            model = coder = self.hypermodel.build(self._hp(best))
+            model = coder = self.hypermodel.build(self._hp(self.finished[best].tokens))
             weights = self.folder.load(coder)
             if classes := self.hypermodel.num_classes:
                 rate = self._settings(best)["fine_tune_rate"]
@@ -77,8 +77,7 @@ class SearchTuner(keras_tuner.Tuner):
     def _run(self, tokens: dict, budget: tuple[int, int], data: TrialData) -> Trial:
         start = time.perf_counter()
         notes: list[str] = []
-        hp = _space.hyperparameters(self.hypermodel.space, tokens)
-        coder = self.hypermodel.build(hp)
+        coder = self.hypermodel.build(hp := self._hp(tokens))
         try:
             with _trial.noting_collapse(notes):
                 model, measures = self.hypermodel.train(hp, coder, data, budget)
@@ -104,12 +103,11 @@ class SearchTuner(keras_tuner.Tuner):
             print(f"Trial {number} {status}: {', '.join(cells)}", flush=True)
         return self.finished[number]
 
-    def _hp(self, number: int) -> keras_tuner.HyperParameters:
-        tokens = self.finished[number].tokens
+    def _hp(self, tokens: dict) -> keras_tuner.HyperParameters:
         return _space.hyperparameters(self.hypermodel.space, tokens)
 
     def _settings(self, number: int) -> dict[str, Any]:
-        return self.hypermodel.settings(self._hp(number))
+        return self.hypermodel.settings(self._hp(self.finished[number].tokens))
 
     def _row(self, number: int) -> dict[str, Any]:
         """Return a trial's row of the table."""
