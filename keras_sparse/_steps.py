@@ -4,8 +4,9 @@ A step holds plain arrays. Channels and units are on the last axis, and sizes ar
 tuples with one entry for each of the other axes of a row.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -17,6 +18,7 @@ from keras_sparse._backend import Tensor, to_numpy
 
 CONVOLUTIONS = {1: layers.Conv1D, 2: layers.Conv2D, 3: layers.Conv3D}
 MAX_POOLS = {1: layers.MaxPooling1D, 2: layers.MaxPooling2D, 3: layers.MaxPooling3D}
+MEAN_POOLS = {1: layers.AveragePooling1D, 2: layers.AveragePooling2D, 3: layers.AveragePooling3D}
 # Said to every layer that would otherwise follow `keras.config.image_data_format`.
 LAST = {"data_format": "channels_last"}
 
@@ -35,6 +37,7 @@ class Affine(NamedTuple):
     kernel: np.ndarray
     bias: np.ndarray
     padding: str | None = None
+    strides: Any = 1
 
     def after(self, step: Scale) -> "Affine":
         """Return one step that does `step` and then this, but for any padding."""
@@ -74,10 +77,40 @@ class Normalise(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """The maximum in windows of `size` that are `strides` apart."""
+    """The maximum, or the `mean`, in windows of `size` that are `strides` apart."""
 
     size: tuple[int, ...]
     strides: tuple[int, ...]
+    mean: bool = False
+
+
+class Cells(NamedTuple):
+    """The means in so many triangular cells along each side, which overlap by half."""
+
+    counts: tuple[int, ...]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Apply it, to maps of any size."""
+        _, *sides, depth = ops.shape(x)
+        for axis, count in enumerate(self.counts):
+            side = sides[axis]
+            if isinstance(side, int) and side == count:
+                continue
+            # In units of one cell, which is never narrower than a place.
+            length = ops.cast(side, "float32")
+            places = (ops.cast(ops.arange(side), "float32") + 0.5) / length
+            centres = (np.arange(count, dtype="float32")[:, None] + 0.5) / count
+            distances = ops.abs(ops.subtract(places, centres)) * ops.minimum(length, count)
+            shares = ops.relu(1 - distances * (count > 1))
+            shares /= ops.sum(shares, axis=1, keepdims=True)
+            x = ops.matmul(shares, ops.reshape(x, (-1, side, math.prod(sides[axis + 1 :]) * depth)))
+        return ops.reshape(x, (-1, *self.counts, depth))
+
+
+class Branches(NamedTuple):
+    """Several lists of steps on the same input, joined along the last axis."""
+
+    branches: list[list]
 
 
 class Network(NamedTuple):
@@ -99,7 +132,7 @@ class Network(NamedTuple):
         return model(x, **options)
 
 
-Step: TypeAlias = Scale | Affine | Activation | Sparsify | Normalise | Pool | Network
+Step: TypeAlias = Scale | Affine | Activation | Sparsify | Normalise | Pool | Cells | Branches | Network
 
 
 def network_from(given: Any) -> keras.Layer | None:
@@ -129,11 +162,12 @@ def describe(chain: Sequence[Any]) -> list[Step]:
             bias = (
                 to_numpy(layer.bias) if layer.use_bias else np.zeros(kernel.shape[-1])
             )
-            if isinstance(steps[-1], Scale) and not is_convolution:
-                kernel = kernel.reshape(*steps[-1].offset.shape, len(bias))
-            steps.append(
-                Affine(kernel, bias, layer.padding if is_convolution else None)
-            )
+            if is_convolution:
+                steps.append(Affine(kernel, bias, layer.padding, layer.strides))
+            elif isinstance(steps[-1], Scale):
+                steps.append(Affine(kernel.reshape(*steps[-1].offset.shape, -1), bias))
+            else:
+                steps.append(Affine(kernel, bias))
             if layer.activation is not keras.activations.linear:
                 steps.append(Activation(layer.activation.__name__))
         elif kind in MAX_POOLS.values() and layer.padding == "valid":
@@ -151,7 +185,7 @@ def describe(chain: Sequence[Any]) -> list[Step]:
 def _is_plain(layer: Any) -> bool:
     if isinstance(layer, layers.ReLU):
         return not (layer.max_value or layer.negative_slope or layer.threshold)
-    return max(*layer.strides, *layer.dilation_rate, layer.groups) == 1
+    return max(*layer.dilation_rate, layer.groups) == 1
 
 
 def slid(steps: Sequence[Any], rank: int) -> list[Step]:
@@ -175,13 +209,24 @@ def slid(steps: Sequence[Any], rank: int) -> list[Step]:
     return [usual, raw.reading(usual), *rest]
 
 
+def folded(branch: Sequence[Any], window: Any) -> Affine:
+    """Return a patch coder's branch, up to its cosines' scale, as filters in pixels."""
+    whiten, atoms = (step for step in branch if isinstance(step, Affine))
+    directions = atoms.kernel.reshape(-1, len(atoms.bias))
+    kernel = whiten.kernel @ directions
+    for axis, size in enumerate(branch[0].size if isinstance(branch[0], Pool) else ()):
+        kernel = np.repeat(kernel, size, axis) / size
+    edges = [(n // 2, n - n // 2) for n in np.subtract(window, kernel.shape[:-2])]
+    return Affine(np.pad(kernel, [*edges, (0, 0), (0, 0)]), whiten.bias @ directions, "valid")
+
+
 def stock_layer(step: Affine, then: Any = None, **options: Any) -> keras.Layer:
     """Return a built `Dense` or convolution, with the next step if an `Activation`."""
     name, gain, shift = then if isinstance(then, Activation) else Activation("linear")
     options = {"activation": name, **options}
     *window, channels, units = step.kernel.shape
     if step.padding:
-        options = {"padding": step.padding, **LAST, **options}
+        options = {"padding": step.padding, "strides": step.strides, **LAST, **options}
         layer = CONVOLUTIONS[len(window)](units, window, **options)
         layer.build((None, *[None] * len(window), channels))
     else:
@@ -194,10 +239,13 @@ def stock_layer(step: Affine, then: Any = None, **options: Any) -> keras.Layer:
 
 def run(steps: Sequence[Any], x: Tensor) -> Tensor:
     """Apply the steps, as new stock layers. Those with filters are `filters...`."""
-    count = sum(isinstance(step, Affine) for step in steps)
-    names = iter(
-        ["filters"] if count == 1 else [f"filters_{i + 1}" for i in range(count)]
-    )
+    is_single = sum(isinstance(step, Affine) for step in steps) == 1
+    is_single &= not any(isinstance(step, Branches) for step in steps)
+    names = (f"filters_{number}" for number in itertools.count(1))
+    return _run(steps, x, iter(["filters"]) if is_single else names)
+
+
+def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
     todo = list(steps)
     while todo:
         match step := todo.pop(0):
@@ -206,13 +254,11 @@ def run(steps: Sequence[Any], x: Tensor) -> Tensor:
                 x = ops.subtract(ops.cast(x, "float32"), offset.astype("float32"))
                 x = ops.multiply(x, (1 / scale).astype("float32"))
             case Affine(kernel, bias, padding):
-                is_whole = not padding and kernel.size == math.prod(x.shape[1:]) * len(
-                    bias
-                )
-                if is_whole and len(x.shape) > 2:
+                inputs = 0 if padding else kernel.size // len(bias)
+                if inputs and len(x.shape) > 2 and inputs == math.prod(x.shape[1:]):
                     x = layers.Flatten(**LAST, dtype="float32")(x)
                 then = todo.pop(0) if todo and isinstance(todo[0], Activation) else None
-                if then and then.name == "relu" and todo and isinstance(todo[0], Pool):
+                if then and then.name == "relu" and todo and isinstance(todo[0], Pool) and not todo[0].mean:
                     # Pooling first gives the same function, on fewer values.
                     todo.insert(1, Activation("relu"))
                     then = then._replace(name="linear")
@@ -226,8 +272,12 @@ def run(steps: Sequence[Any], x: Tensor) -> Tensor:
                 x = rule.infer(x, bounds)
             case Normalise():
                 x = layers.UnitNormalization()(x)
-            case Pool(size, strides):
-                x = MAX_POOLS[len(size)](size, strides, **LAST)(x)
+            case Pool(size, strides, mean):
+                x = (MEAN_POOLS if mean else MAX_POOLS)[len(size)](size, strides, **LAST)(x)
+            case Cells():
+                x = step(ops.cast(x, "float32"))
+            case Branches(branches):
+                x = ops.concatenate([_run(own, x, names) for own in branches], axis=-1)
             case Network(model):
                 config = keras.saving.serialize_keras_object(model)
                 copy = keras.saving.deserialize_keras_object(config)

@@ -6,12 +6,13 @@ import sys
 
 import keras
 import numpy as np
+import pytest
 
 import keras_sparse as ks
 
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
 CONV, PROTOTYPES = ks.models.ConvAutoAssociator, ks.models.PrototypeCoder
-Stack = ks.models.Stack
+PATCHES, Stack = ks.models.PatchCoder, ks.models.Stack
 
 
 def array(tensor):
@@ -66,3 +67,33 @@ def run_python(code, *arguments, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+# One small coder of each kind, for rows like `images(rows, (8, 8, 1))`.
+CODERS = {
+    "SparseAutoAssociator": lambda **o: SAA(5, corruption=0.1, seed=0, **o),
+    "EnergyBasedCoder": lambda **o: EBC(5, seed=0, **o),
+    "ConvAutoAssociator": lambda **o: CONV((2, 3), kernel_size=3, seed=0, **o),
+    "PrototypeCoder": lambda **o: PROTOTYPES(5, components=4, seed=0, **o),
+    "PatchCoder": lambda **o: PATCHES(6, cells=2, seed=0, **o),
+    "Stack": lambda **o: Stack(
+        [SAA(3, **o), SAA(4, None, **o)], patch_size=[3, None], seed=0, **o
+    ),
+}
+every_coder = pytest.mark.parametrize("make", CODERS.values(), ids=CODERS)
+
+
+def eager(coder, optimizer=None):
+    """Return the coder, set to compile nothing: for a few steps that is faster."""
+    coder.compile(optimizer, run_eagerly=True, jit_compile=False)
+    return coder
+
+
+def probe_accuracy(codes, labels, count=1000):
+    """Return the accuracy of a ridge classifier, fitted on the first `count` rows."""
+    codes = codes.reshape(len(codes), -1).astype("float64")
+    codes = codes - codes.mean(axis=0)
+    gram = codes @ codes[:count].T
+    ridge = 0.1 * np.mean(np.diag(gram)) * np.eye(count)
+    weights = np.linalg.solve(gram[:count] + ridge, np.eye(10)[labels[:count]] - 0.1)
+    return np.mean((gram[count:] @ weights).argmax(axis=1) == labels[count:])

@@ -15,7 +15,7 @@ from helpers import run_python
 import keras_sparse as ks
 
 LEVELS = [
-    {"_validation"},
+    {"_validation", "_algebra"},
     {"_backend"},
     {"_data", "rules"},
     {"_steps"},

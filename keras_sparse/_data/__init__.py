@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import keras
+
 from keras_sparse._data._arrays import ArrayRows
 from keras_sparse._data._batches import (
     column_names,
@@ -39,9 +41,14 @@ __all__ = [
 ]
 
 
+def _is_stream(x: Any) -> bool:
+    is_whole = hasattr(x, "shape") or isinstance(x, list | tuple | dict | str)
+    return isinstance(x, keras.utils.PyDataset) or (isinstance(x, Iterable) and not is_whole)
+
+
 def _holds_rows(part: Any) -> bool:
-    is_stream = isinstance(part, Iterable) and not isinstance(part, list | tuple | str)
-    return len(part.shape) > 1 if hasattr(part, "shape") else is_stream
+    is_batch = isinstance(part, dict) or len(getattr(part, "shape", ())) > 1
+    return is_batch or _is_stream(part)
 
 
 def read_packed(x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
@@ -62,8 +69,7 @@ def read(x: Any, y: Any = None, sample_weight: Any = None, growth: float = 1) ->
             "The input must be rows or batches, such as `datasets.load(path).x_train` "
             f"or `datasets.stream(path)`. Received a {type(x).__name__}."
         )
-    is_array = hasattr(x, "shape") or isinstance(x, list | tuple | dict)
-    if is_array or not isinstance(x, Iterable):
+    if not _is_stream(x):
         return ArrayRows(x, y, sample_weight, growth)
     if sample_weight is not None:
         raise ValueError("A stream carries `sample_weight` as each batch's third part.")

@@ -48,7 +48,7 @@ class StreamRows(Rows):
         self._reach = math.inf if self.length else UNKNOWN_ROWS
         if self.endless or self.one_shot:
             self._reach = PREFIX_ROWS
-        self._sample, self._sampled = np.empty(0), 0
+        self._sample, self._sampled, self._seen = np.empty(0), 0, 0
 
     def _read(self, random: Any = None) -> Iterator[Any]:
         """Yield a pass of batches, as the source gives them."""
@@ -109,13 +109,19 @@ class StreamRows(Rows):
             seen += len(block)
             yield block
         assert kept is not None
-        self._sample, self._sampled = random.permutation(kept[:seen]), count
+        self._sample = random.permutation(kept[:seen])
+        self._sampled, self._seen = count, seen
 
     def sample_blocks(self, count: int) -> Iterator[np.ndarray]:
-        count = min(count, max(64, MOST_SAMPLE_VALUES // math.prod(self.shape)))
-        if count > self._sampled:
-            collections.deque(self.survey(count), 0)
-        return iter([self._sample[:count]])
+        most = max(64, MOST_SAMPLE_VALUES // math.prod(self.shape))
+        if min(count, most) > self._sampled:
+            collections.deque(self.survey(min(count, most)), 0)
+        if min(count, self._seen) <= most:
+            return iter([self._sample[:count]])
+        # Too many to keep: read the rows again, and take each with the same chance.
+        random, share = np.random.default_rng(0), count / self._seen
+        blocks = self._blocks(self._large(self._look()), self._reach)
+        return filter(len, (b[random.random(len(b)) < share] for b in blocks))
 
     def glance(self, count: int) -> np.ndarray:
         return finite(np.concatenate(list(self._blocks(self._look(), count)))[:count])

@@ -179,8 +179,11 @@ class Coder(keras.Model):
         network = [_steps.Network(self.encoder_network)] if self.encoder_network else []
         self.assemble([self._scaler, *network, *encoder], [*decoder, self._output])
 
-    def assemble(self, encoder: list, decoder: list) -> None:
-        """Make `encoder` and `decoder` from their layers, scaling included."""
+    def assemble(self, encoder: list, decoder: list, width: int = 0) -> None:
+        """Make `encoder` and `decoder` from their layers, scaling included.
+
+        `width` is that of the `targets`, if they are not whole rows.
+        """
         # A function, or Keras would track and save each layer once more.
         chain = tuple(encoder)
         self._chain = lambda: chain
@@ -196,7 +199,7 @@ class Coder(keras.Model):
         for layer in decoder:
             output = layer(output)
         self.decoder = keras.Model(codes, output, name=f"{self.name}_decoder")
-        self._tracker_of_logs = Tracker(self.units, math.prod(shape))
+        self._tracker_of_logs = Tracker(self.units, width or math.prod(shape))
         if not self.trainable:
             # Keras passes this on only to the layers that exist when it is set.
             self.trainable = False
@@ -606,9 +609,7 @@ class Coder(keras.Model):
     ) -> Any:
         """Take one step at `learning_rate`, and return its logs, as in Keras."""
         if self.can("stages"):
-            raise ValueError(
-                "A stack's stages learn in turn: use `fit`, not single steps."
-            )
+            raise ValueError("A stack's stages learn in turn: use `fit` for it.")
         rows = _data.read(x, y, sample_weight)
         size = getattr(rows, "count", None)
         options = {"verbose": 0, "shuffle": False, "class_weight": class_weight}

@@ -17,7 +17,7 @@ class Guard:
     """Watches one phase of a fit."""
 
     def __init__(self, phase: Phase) -> None:
-        self.coder, self.steps, self.unsaved = phase.coder, 0, 0
+        self.phase, self.coder, self.steps, self.unsaved = phase, phase.coder, 0, 0
         self.where = f" in stage {phase.index + 1}" if phase.view else ""
         self.state = self.coder.variables + self.coder.optimizer.variables
         self.snapshot = [to_numpy(variable) for variable in self.state]
@@ -46,12 +46,19 @@ class Guard:
         """Warn if the phase ended, with these logs, on no useful code."""
         dead, unexplained = logs["dead_units"], logs["unexplained_variance"]
         units = self.coder.units
-        if self.steps >= STEPS_TO_JUDGE and (
-            dead >= 0.9 * units or unexplained >= 0.95
-        ):
+        if self.steps < STEPS_TO_JUDGE:
+            return
+        if dead >= 0.9 * units or (unexplained >= 0.95 and self._misses_usual_rows()):
             warnings.warn(
                 f"The coder has collapsed{self.where}: {dead:.0f} of its {units} units "
                 f"never fire, and the unexplained variance is {unexplained:.2f}. "
                 f"{self.coder.remedy}",
                 stacklevel=5,
             )
+
+    def _misses_usual_rows(self) -> bool:
+        # A few huge rows can hold nearly all the variance, and be all that is missed.
+        x = self.phase.sample.reshape(-1, *self.coder.row_shape)
+        rows, output = (to_numpy(self.coder.targets(v)) for v in (x, self.coder(x)))
+        misses = (np.median(np.sum((rows - v) ** 2, -1)) for v in (output, rows.mean(0)))
+        return bool(next(misses) >= 0.9 * next(misses))

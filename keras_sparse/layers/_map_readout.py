@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_sparse import _validation
-from keras_sparse._backend import Shape, Tensor
+from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers import _windows
 
 
@@ -82,6 +83,19 @@ class MapReadout(keras.layers.Layer):
         strokes = ops.reshape(strokes, (-1, run * depth))
         canvas = ops.segment_sum(strokes, entries, count * (math.prod(sides) // run))
         return self._finished(ops.reshape(canvas, (-1, *sides, depth)))
+
+    def solve(self, codes: np.ndarray, images: np.ndarray, ridge: float) -> None:
+        """Set the weights by ridge regression, if the atoms tile the image."""
+        corners = _windows.grid(codes.shape[1:-1], images.shape[1:-1], self.stride)
+        bias = images.reshape(-1, images.shape[-1]).mean(axis=0)
+        tiles = to_numpy(_windows.row_windows(images - bias, corners, self.atom_size))
+        rest = np.broadcast_to(codes.reshape(-1, codes.shape[-1]).mean(axis=0), codes.shape[1:])
+        spread = (codes - rest).reshape(len(tiles), -1)
+        gram = (spread.T @ spread).astype("float64")
+        gram += (ridge * np.trace(gram) / len(gram) or 1) * np.eye(len(gram))
+        kernel = np.linalg.solve(gram, spread.T @ tiles.reshape(len(tiles), -1))
+        for weight, value in [(self.kernel, kernel), (self.bias, bias), (self.rest, rest)]:
+            weight.assign(value.reshape(weight.shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], *self.image_shape)

@@ -10,8 +10,9 @@ from keras import ops
 
 from keras_sparse import _backend, _validation
 from keras_sparse._backend import Batch, Shape, Tensor
+from keras_sparse.layers import _windows
 from keras_sparse.layers._seeded import SeededLayer
-from keras_sparse.layers._windows import grid, overlap_add, windows_at
+from keras_sparse.layers._windows import overlap_add, places_in
 
 # A step trains on one patch for this many places of each image, and on at least 4.
 PLACES_PER_PATCH = 64
@@ -45,40 +46,26 @@ class StageEncoder(SeededLayer):
         self.masked = self.add_weight(shape, "zeros", trainable=False, name="masked")
         self.fill = self.add_weight(shape, "zeros", trainable=False, name="fill")
 
-    def _places(self, shape: Shape) -> list[int]:
-        """Return how many places a patch can take along each side of maps of `shape`."""
-        return (np.subtract(shape[1:-1], self.patch_size) + 1).tolist()
-
-    def _patches(self, maps: Tensor, corners: Tensor) -> Tensor:
-        """Return the patches that start at these flat places of each row."""
-        rows = ops.arange(ops.shape(maps)[0], dtype="int32")[:, None]
-        corners = ops.add(rows * math.prod(maps.shape[1:-1]), corners)
-        patches = windows_at(maps, corners, self.patch_size)
-        return ops.reshape(patches, (-1, *self.patch_size, maps.shape[-1]))
-
     def rows_per_row(self, shape: Shape) -> int:
         """Return the number of rows that the coder gets from each of maps of `shape`."""
         if not self.patch_size:
             return 1
-        return max(4, math.prod(self._places(shape)) // PLACES_PER_PATCH)
+        return max(4, math.prod(places_in(shape, self.patch_size)) // PLACES_PER_PATCH)
 
     def training_rows(self, inputs: Tensor, weights: Tensor, training: bool) -> Batch:
         """Return what the coder learns from: the rows, or random patches of them."""
         if not self.patch_size:
             return Batch(inputs, inputs, weights)
-        places = grid(self._places(inputs.shape), inputs.shape[1:-1])
         count = self.rows_per_row(inputs.shape)
         seed = self.seed_generator if training else 0
-        drawn = _backend.uniform_like(inputs, seed, (count,)) * len(places)
-        drawn = ops.minimum(ops.cast(drawn, "int32"), len(places) - 1)
-        corners = _backend.gather(ops.convert_to_tensor(places), drawn)
-        patches = self._patches(inputs, corners)
+        patches = _windows.random_windows(inputs, self.patch_size, count, seed)
         return Batch(patches, patches, ops.repeat(weights, count))
 
     def unpooled(self, inputs: Tensor) -> Tensor:
         """Return the codes of every patch, `(rows, *places, units)`."""
-        places = self._places(inputs.shape)
-        patches = self._patches(inputs, grid(places, inputs.shape[1:-1]))
+        places = places_in(inputs.shape, self.patch_size)
+        corners = _windows.grid(places, inputs.shape[1:-1])
+        patches = _windows.row_windows(inputs, corners, self.patch_size)
         codes = ops.cast(self.encoder(patches, training=False), "float32")
         return ops.reshape(codes, (-1, *places, codes.shape[-1]))
 
@@ -93,7 +80,7 @@ class StageEncoder(SeededLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if not self.patch_size:
             return self.encoder.compute_output_shape(input_shape)
-        size = np.floor_divide(self._places(input_shape), self.pool_size).tolist()
+        size = np.floor_divide(places_in(input_shape, self.patch_size), self.pool_size).tolist()
         return (input_shape[0], *size, self.encoder.output_shape[-1])
 
     def get_config(self) -> dict[str, Any]:

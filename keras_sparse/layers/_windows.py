@@ -41,6 +41,26 @@ def windows_at(maps: Tensor, corners: Tensor, window: Shape) -> Tensor:
     return _backend.gather(ops.reshape(maps, (-1, maps.shape[-1])), entries)
 
 
+def places_in(shape: Shape, window: Shape) -> list[int]:
+    """Return how many places a window can take along each side of maps of `shape`."""
+    return (np.subtract(shape[1:-1], window) + 1).tolist()
+
+
+def row_windows(maps: Tensor, corners: Tensor, window: Shape) -> Tensor:
+    """Return the `(windows, *window, depth)` that start at flat places of each row."""
+    rows = ops.arange(ops.shape(maps)[0], dtype="int32")[:, None]
+    corners = ops.add(rows * math.prod(maps.shape[1:-1]), corners)
+    return ops.reshape(windows_at(maps, corners, window), (-1, *window, maps.shape[-1]))
+
+
+def random_windows(maps: Tensor, window: Shape, count: int, seed: Any) -> Tensor:
+    """Return `count` random windows of each row, as `row_windows` does."""
+    places = grid(places_in(maps.shape, window), maps.shape[1:-1])
+    drawn = _backend.uniform_like(maps, seed, (count,)) * len(places)
+    drawn = ops.minimum(ops.cast(drawn, "int32"), len(places) - 1)
+    return row_windows(maps, _backend.gather(ops.convert_to_tensor(places), drawn), window)
+
+
 def covered(counts: Shape, window: Shape, strides: Shape) -> Shape:
     """Return the sides of the canvas that `counts` windows cover, `strides` apart."""
     return tuple((np.multiply(np.subtract(counts, 1), strides) + window).tolist())

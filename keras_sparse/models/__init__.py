@@ -4,6 +4,7 @@ from keras_sparse._training import Coder
 from keras_sparse.models._conv_auto_associator import ConvAutoAssociator
 from keras_sparse.models._energy_based_coder import EnergyBasedCoder
 from keras_sparse.models._lenet import LeNet
+from keras_sparse.models._patch_coder import PatchCoder
 from keras_sparse.models._prototype_coder import PrototypeCoder
 from keras_sparse.models._sparse_auto_associator import SparseAutoAssociator
 from keras_sparse.models._stack import Stack
@@ -13,6 +14,7 @@ __all__ = [
     "ConvAutoAssociator",
     "EnergyBasedCoder",
     "LeNet",
+    "PatchCoder",
     "PrototypeCoder",
     "SparseAutoAssociator",
     "Stack",

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _data, _steps, _validation
+from keras_sparse import _algebra, _backend, _data, _steps, _validation
 from keras_sparse._backend import Batch, Tensor, to_numpy
 from keras_sparse._training import Coder
 from keras_sparse.layers._readout import Readout
@@ -94,7 +94,7 @@ class PrototypeCoder(Coder):
         count = min(SAMPLE_ROWS, max(512, SAMPLE_VALUES // features))
         sample = to_numpy(self.targets(self.sample(rows, count)))
         random = np.random.default_rng(self.base_seed)
-        axes, variances = _principal_axes(sample, width, random)
+        axes, variances = _algebra.principal_axes(sample, width, random)
         real = variances > NOISE_FLOOR * variances[0]
         gains = np.where(real, variances, 1) ** (-self.whitening / 2)
         # A total variance of 1 gives the responses one size on any data.
@@ -168,17 +168,3 @@ class PrototypeCoder(Coder):
             "components": self.components,
             "whitening": self.whitening,
         }
-
-
-def _principal_axes(
-    rows: np.ndarray, count: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows' `(features, count)` leading axes, and their mean squares."""
-    # Subspace iteration: its time is linear in the width, where `eigh`'s is cubic.
-    features = rows.shape[1]
-    basis = random.standard_normal((features, min(count + 32, features)), "float32")
-    for _ in range(3):
-        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
-    projected = (rows @ basis).astype("float64")
-    variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))
-    return (basis @ rotation)[:, ::-1][:, :count], variances[::-1][:count]

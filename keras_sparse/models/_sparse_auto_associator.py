@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _data, _steps, _training, _validation, rules
+from keras_sparse import _backend, _data, _steps, _training, _validation, rules
 from keras_sparse._backend import Batch, Tensor
 from keras_sparse._training import TOTAL_VARIANCE, Coder
 from keras_sparse.layers import MaskingNoise
@@ -18,6 +18,8 @@ from keras_sparse.layers._sparsify import BOUNDS, Sparsify, activation_name
 START_BIAS = -1.0
 # The longest that a decoder filter may be, if `units` of them have the input's norm.
 ATOM_LIMIT = 0.7
+# The automatic `sparsity_rate` starts to rise, steeply, once this share is active.
+BASE_RATE, MOST_ACTIVE, STEEPNESS, MOST_FACTOR = 0.1, 0.14, 8, 30.0
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -38,7 +40,8 @@ class SparseAutoAssociator(Coder):
         sparsify: `"target"` for the second update. `"forward"` applies the rule
             before the decoder instead, and in `encode`.
         sparsity_rate: The second update's learning rate, relative to the first's.
-            Higher is sparser.
+            Higher is sparser. `"auto"` is 0.1, and up to 3 in batches where more than
+            14% of the codes are active.
         reconstruction_loss: `"squared_error"` or `"cross_entropy"`, summed over
             features and averaged over rows.
         output_activation: `"linear"`, `"sigmoid"` or `"tanh"`. The default is linear
@@ -73,7 +76,7 @@ class SparseAutoAssociator(Coder):
         *,
         activation: str = "tanh",
         sparsify: str = "target",
-        sparsity_rate: float = 0.1,
+        sparsity_rate: float | str = "auto",
         reconstruction_loss: str = "squared_error",
         output_activation: str | None = None,
         kernel_regularizer: Any = None,
@@ -96,9 +99,9 @@ class SparseAutoAssociator(Coder):
             rule.check(BOUNDS[self.activation], self.units)
         self.corruption = _validation.number("corruption", corruption, "[0, 1)")
         self.sparsify = _validation.one_of("sparsify", sparsify, ("target", "forward"))
-        self.sparsity_rate = _validation.number(
-            "sparsity_rate", sparsity_rate, "[0, inf)"
-        )
+        self.sparsity_rate: Any = sparsity_rate
+        if sparsity_rate != "auto":
+            self.sparsity_rate = _validation.number("sparsity_rate", sparsity_rate, "[0, inf)")
         self.reconstruction_loss = _validation.one_of(
             "reconstruction_loss",
             reconstruction_loss,
@@ -193,8 +196,20 @@ class SparseAutoAssociator(Coder):
         """Return the second update's objective, with the codes and the update's rate."""
         codes = self.encoder(batch.x, training=True)
         gaps = self._sparsify.squared_gap(codes, training=True)
-        rate = self.sparsity_rate * self._sparsify.dial.factor
+        rate = self._rate_for(codes, self._sparsify.dial.factor)
         return ops.mean(ops.sum(gaps, axis=-1) * batch.weights), (codes, rate)
+
+    def _rate_for(self, codes: Tensor, factor: Tensor) -> Tensor:
+        if self.sparsity_rate != "auto":
+            return self.sparsity_rate * factor
+        # A `TopK` that keeps more than the usual share has been asked for them.
+        most = max(MOST_ACTIVE, getattr(self.rule, "k", 0) / self.units)
+        active = ops.mean(ops.cast(codes > self.firing_level(), "float32"))
+        (active,) = _backend.batch_mean([active], codes)
+        return BASE_RATE * ops.minimum(
+            factor * ops.clip((active / most) ** STEEPNESS, 1, MOST_FACTOR),
+            ops.maximum(factor, MOST_FACTOR),
+        )
 
     def train_batch(self, batch: Batch) -> None:
         loss, errors, codes = self.descend(

@@ -56,7 +56,7 @@ class Stack(Coder):
     >>> coders = [ks.models.EnergyBasedCoder(6), ks.models.SparseAutoAssociator(8)]
     >>> stack = ks.models.Stack(coders, patch_size=[5, None])
     >>> stack.fit(x, epochs=2, verbose=0).history["stage"]
-    [1, 1, 2, 2]
+    [1.0, 1.0, 2.0, 2.0]
     >>> stack.encode(x).shape
     (64, 8)
     """
@@ -181,7 +181,9 @@ class Stack(Coder):
             if below_learns and coder.trainable and coder.adapted:
                 phases.append(Phase(coder, own, solve=coder.follow, restarts=True))
             for phase in coder.plan(own, epochs if coder.trainable else 0):
-                phase.index, phase.after_epoch = index, calibrate
+                phase.index = index
+                if self.patch_size[index]:
+                    phase.after_epoch = calibrate
                 phase.view = functools.partial(self._stage_batch, index)
                 phases.append(phase)
             if not coder.trainable:

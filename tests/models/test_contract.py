@@ -6,19 +6,12 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, images, run_python
+from helpers import CODERS, images, run_python
 
 import keras_sparse as ks
 
 # In batches of 8, the last one is a single row.
 X, Y = images(17, (8, 8, 1)), np.arange(17) % 2
-CODERS = {
-    "SparseAutoAssociator": lambda: SAA(5, corruption=0.1, seed=0),
-    "EnergyBasedCoder": lambda: EBC(5, seed=0),
-    "ConvAutoAssociator": lambda: CONV((2, 3), kernel_size=3, seed=0),
-    "PrototypeCoder": lambda: PROTOTYPES(5, components=4, seed=0),
-    "Stack": lambda: Stack([SAA(3), SAA(4, None)], patch_size=[3, None], seed=0),
-}
 PARTS = {
     "MaskingNoise": lambda: ks.layers.MaskingNoise(0.2, value=0.5, seed=1),
     "RandomElasticDistortion": lambda: ks.layers.RandomElasticDistortion(2, 1, seed=1),

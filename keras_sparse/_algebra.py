@@ -1,0 +1,51 @@
+"""Closed-form solves on NumPy rows, which coders and heads share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+BLOCK_VALUES = 2**23
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Cut `count` rows into parts that stay small at `width` values a row."""
+    size = max(1, BLOCK_VALUES // width)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    """Return the rows at unit length. One of zeros stays as it is."""
+    return rows / np.sqrt(np.maximum(np.vecdot(rows, rows), 1e-24))[..., None]
+
+
+def principal_axes(
+    rows: np.ndarray, count: int, random: np.random.Generator, rounds: int = 3
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' `(features, count)` leading axes, and their mean squares."""
+    # Subspace iteration: its time is linear in the width, where `eigh`'s is cubic.
+    features = rows.shape[1]
+    basis = random.standard_normal((features, min(count + 32, features)), "float32")
+    for _ in range(rounds):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    projected = (rows @ basis).astype("float64")
+    variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))
+    return (basis @ rotation)[:, ::-1][:, :count], variances[::-1][:count]
+
+
+def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return the index of the centre with the largest product, for each row."""
+    parts = blocks(len(rows), len(centres))
+    return np.concatenate([(rows[part] @ centres.T).argmax(axis=1) for part in parts])
+
+
+def spherical_k_means(rows: np.ndarray, centres: np.ndarray, rounds: int) -> np.ndarray:
+    """Move each of the unit `centres` to the direction of the rows nearest to it."""
+    from scipy.sparse import csr_array
+
+    for _ in range(rounds):
+        members = nearest(rows, centres), np.arange(len(rows))
+        ones = np.ones(len(rows), "float32")
+        sums = csr_array((ones, members), (len(centres), len(rows))) @ rows
+        # A centre without rows stays where it is.
+        centres = unit(sums + 1e-3 * centres)
+    return centres

@@ -1,0 +1,279 @@
+"""Dictionaries of whitened patches, after Coates, Lee and Ng (2011)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_sparse import _algebra, _data, _steps, _validation
+from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
+from keras_sparse._training import Coder, Phase
+from keras_sparse.layers._map_readout import MapReadout
+from keras_sparse.layers._patch_codes import Enlarge, PatchBank, PatchCodes
+from keras_sparse.layers._scaling import InputScaling
+
+# A bank codes about this many patches of a row, however large the row is.
+PLACES = 1024
+# The solves take this many patches, within so many values, from at most so many rows.
+PATCHES, PATCH_VALUES, SAMPLE_ROWS = 40_000, 2**24, 2000
+PATCHES_IN_A_STEP, ROUNDS = 8, 4
+# Whitening adds this share of the mean variance to each. The smallest patches get less:
+# fine texture, which is what they are for, is in their weakest components.
+NOISE, NOISE_IN_SMALL_PATCHES = 0.05, 0.003
+# A patch with this share of the mean squared length counts as half faint.
+FAINT = 0.1
+# The side of what `decode` paints for each cell, and the ridge on its weights.
+TILE, RIDGE = 3, 0.1
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class PatchCoder(Coder):
+    """Codes every patch of an image by the atoms that it resembles, and pools the codes.
+
+    Patches are whitened and brought to about unit length, and spherical k-means finds
+    the atoms. A patch's code is the amount by which each cosine exceeds a threshold.
+    `encode` maps images `(rows, height, width, channels)`, of any size, to the mean
+    codes in a grid of overlapping cells, `(rows, *cells, units)`. `fit(x)` is a
+    complete fit. The logs describe the patches' codes, before pooling, and `decode`
+    gives only the blurred picture that pooling has left. See `Coder` for the rest.
+
+    Args:
+        units: The number of atoms.
+        patch_size: The side of a patch in pixels, or one for each axis. By default the
+            atoms are shared among three sizes, which follow the size of the images.
+        rate: The share of the atoms that are active in a patch.
+        cells: The number of cells along a side, or one for each axis.
+        rank: The number of sides: 1 for signals, 2 for images and 3 for volumes.
+        scaling: `"global"` centres each channel and divides all by one scale,
+            `"feature"` gives each its own, and None leaves the input as it is.
+        learning_rate: The rate of the default optimizer. Each epoch refines the atoms
+            on a few patches of every row.
+        seed: Makes the atoms and the order of rows repeatable.
+
+    Example:
+
+    >>> x = ks.datasets.load("mnist_sample").x_train[:64]
+    >>> coder = ks.models.PatchCoder(32, seed=0)
+    >>> history = coder.fit(x, verbose=0)
+    >>> coder.encode(x).shape
+    (64, 5, 5, 32)
+    """
+
+    abilities = frozenset({"any_size"})
+    remedy = "Raise `units` or `rate`."
+    prefers_xla = False
+
+    def __init__(
+        self,
+        units: int = 1024,
+        *,
+        patch_size: int | Sequence[int] | None = None,
+        rate: float = 0.12,
+        cells: int | Sequence[int] = 5,
+        rank: int = 2,
+        scaling: str | None = "global",
+        learning_rate: float = 1e-3,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        super().__init__(units, **options, **kwargs)
+        self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
+        self.patch_size = None if patch_size is None else _validation.sizes("patch_size", patch_size, rank)
+        self.rate = _validation.number("rate", rate, "(0, 1)")
+        self.cells = _validation.sizes("cells", cells, rank)
+
+    def _layout(self, sides: np.ndarray) -> list[tuple]:
+        """Return each bank's units, its patch's sides, its shrinking and its strides."""
+        ones = np.ones(self.rank, int)
+        step = np.clip(round((sides.prod() / PLACES) ** (1 / self.rank)), 1, np.maximum(sides // 12, 1))
+        if self.patch_size:
+            return [(self.units, self.patch_size, ones, step)]
+        # The last bank sees the detail that shrinking loses, or else larger shapes.
+        fine, quarter = np.maximum(step // 4, 1), self.units // 4
+        banks = [(quarter, 3, step), (self.units - 2 * quarter, 6, step)]
+        banks.append((quarter, 6 if step.max() > 1 else 9, fine))
+        return [
+            (units, np.minimum(side, -(-(sides // by) // 2)), by, step // by)
+            for units, side, by in banks
+            if units
+        ]
+
+    def build(self, input_shape: Shape) -> None:
+        self.row_shape = *sides, channels = self.shape_for(tuple(input_shape[1:]))
+        self._scaler = InputScaling(self.scaling, channels, name="scaling")
+        self._scaler.build((None, channels))
+        banks = [
+            PatchBank(units, *np.array(sizes).tolist(), self.cells, seed=self.base_seed + index)
+            for index, (units, *sizes) in enumerate(self._layout(np.array(sides)))
+        ]
+        self._codes = PatchCodes(banks, name="patches")
+        self._codes.build((None, *self.row_shape))
+        small = (*(TILE * count for count in self.cells), channels)
+        self._readout = MapReadout(small, TILE, TILE, 0, trainable=False, name="readout")
+        self._output = Enlarge(sides, name="output")
+        width = sum(bank.width for bank in banks)
+        self.assemble([self._scaler, self._codes], [self._readout, self._output], width)
+
+    def shape_for(self, shape: Shape, codes_only: bool = False) -> Shape:
+        if not self.built:
+            return _data.map_shape(shape, self.rank, self.patch_size or 2)
+        *sides, channels = (*shape, 1) if len(shape) == self.rank else shape
+        if codes_only and len(sides) == self.rank and channels == self.row_shape[-1]:
+            return _data.map_shape(shape, self.rank, self._reach())
+        return super().shape_for(shape)
+
+    def _reach(self) -> np.ndarray:
+        """Return the sides of the largest patch, in pixels."""
+        return np.max([np.multiply(b.size, b.shrink) for b in self._codes.banks], axis=0)
+
+    def set_scaling(self, rows: _data.Rows) -> None:
+        self._scaler.adapt(rows, None)
+        self._output.set_weights(self._scaler.get_weights()[:2])
+
+    def _scaled(self, block: np.ndarray) -> Tensor:
+        return self._scaler(self.tamed(_data.finite(block).reshape(-1, *self.row_shape)))
+
+    def _patches(self, bank: PatchBank, rows: _data.Rows, count: int) -> np.ndarray:
+        """Return about `count` random patches, flat, but at least one a sampled row."""
+        count = min(count, PATCH_VALUES // (math.prod(bank.size) * self.row_shape[-1]))
+        most = min(SAMPLE_ROWS, max(1, count // 8))
+        each = -(-count // sum(map(len, rows.sample_blocks(most))))
+        parts = [
+            to_numpy(bank.patches(self._scaled(block), min(each, PLACES), self.base_seed + index))
+            for index, block in enumerate(rows.sample_blocks(most))
+        ]
+        return np.concatenate(parts)
+
+    def start_from(self, rows: _data.Rows) -> None:
+        random = np.random.default_rng(self.base_seed)
+        for index, bank in enumerate(self._codes.banks):
+            patches = self._patches(bank, rows, PATCHES)
+            noise = NOISE if max(bank.size) > 3 else NOISE_IN_SMALL_PATCHES
+            # One bank that sees brightness is enough: the others see shape alone.
+            kernel, bias = _whitening(patches, bank.width, noise, not index, random)
+            bank.whiten.set_weights([kernel.reshape(bank.whiten.kernel.shape), bias])
+            points = to_numpy(bank.points(patches))
+            # Faint patches, such as a blank background, would all start as one atom.
+            chances = np.vecdot(points, points).astype("float64") ** 2 + 1e-12
+            is_short = bank.units > len(points)
+            starts = points[random.choice(len(points), bank.units, is_short, chances / chances.sum())]
+            _set_atoms(bank, starts + 0.01 * random.normal(size=starts.shape))
+        self._settle(rows)
+
+    def follow(self, rows: _data.Rows) -> None:
+        # New axes leave the old atoms without a meaning.
+        super().follow(rows)
+        self.start_from(rows)
+
+    def plan(self, rows: _data.Rows, epochs: int) -> list[Phase]:
+        adapt, steps = super().plan(rows, epochs)
+        is_still = not (self.learning_rate or (self.compiled and self.optimizer.is_scheduled()))
+        if is_still or not (epochs and self.learned()):
+            return [adapt, steps]
+        steps.after_epoch = lambda: self._settle(rows)
+        return [adapt, Phase(self, rows, solve=self._cluster, restarts=True), steps]
+
+    def _cluster(self, rows: _data.Rows) -> None:
+        for bank in self._codes.banks:
+            points = to_numpy(bank.points(self._patches(bank, rows, PATCHES)))
+            atoms = to_numpy(bank.directions()).T
+            _set_atoms(bank, _algebra.spherical_k_means(points, atoms, ROUNDS))
+
+    def _settle(self, rows: _data.Rows) -> None:
+        """Set what follows from the atoms: the thresholds, and then the decoder."""
+        for bank in self._codes.banks:
+            points = bank.points(self._patches(bank, rows, 2048))
+            cosines = to_numpy(ops.matmul(points, bank.directions()))
+            bank.atoms.bias.assign(np.full(bank.units, -np.quantile(cosines, 1 - self.rate)))
+        small, codes, pictures = _steps.Cells(self._readout.image_shape[:-1]), [], []
+        for block in rows.sample_blocks(256):
+            for part in np.array_split(block, -(-len(block) // 16)):
+                codes.append(to_numpy(self._codes(scaled := self._scaled(part))))
+                pictures.append(to_numpy(small(scaled)))
+        self._readout.solve(np.concatenate(codes), np.concatenate(pictures), RIDGE)
+
+    def _measure(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:
+        """Return the k-means error of random patches, having logged it."""
+        x, parts = self._scaler(batch.x), []
+        for bank in self._codes.banks:
+            seed = bank.seed_generator if training else 0
+            points = bank.points(bank.patches(x, PATCHES_IN_A_STEP, seed))
+            atoms = bank.directions()
+            cosines = ops.matmul(points, atoms / ops.norm(atoms, axis=0))
+            errors = ops.sum(points * points, axis=-1) - ops.max(cosines, axis=-1) ** 2
+            parts.append((points, errors[:, None], cosines + bank.atoms.bias))
+        points, errors, codes = (ops.concatenate(v, -1) for v in zip(*parts, strict=True))
+        errors, weights = ops.sum(errors, -1), ops.repeat(batch.weights, PATCHES_IN_A_STEP)
+        loss = ops.mean(errors * weights)
+        self.log(Batch(points, points, weights), loss, errors, codes)
+        return loss, ()
+
+    def targets(self, x: Tensor) -> Tensor:
+        # What is logged are whitened patches already.
+        return x
+
+    def train_batch(self, batch: Batch) -> None:
+        self.descend(lambda: self._measure(batch, True), batch)
+
+    def test_batch(self, batch: Batch) -> None:
+        self._measure(batch, False)
+
+    def learned(self) -> list[keras.Variable]:
+        return [b.atoms.kernel for b in self._codes.banks if b.atoms.kernel.trainable]
+
+    def growth(self) -> float:
+        # Convolutions are fastest on blocks of some sixteen rows.
+        places = min(PLACES, math.prod(self.row_shape[:-1]))
+        return self.units * places / math.prod(self.row_shape) / 16
+
+    def get_filters(self, *, decoder: bool = False) -> np.ndarray:
+        """Return the filters, or the patches that the atoms stand for, in pixels.
+
+        They are `(units, *sides, channels)`, with zeros around the smaller ones.
+        """
+        self.require()
+        found = []
+        for bank, steps in zip(self._codes.banks, self.encoder_steps()[1].branches, strict=True):
+            if decoder:
+                whiten = steps[place := int(max(bank.shrink) > 1)]
+                back = np.linalg.pinv(whiten.kernel.reshape(-1, bank.width + 1), 1e-5).T
+                steps[place] = whiten._replace(kernel=back.reshape(whiten.kernel.shape))
+            found.append(_steps.folded(steps, self._reach()).kernel)
+        return np.moveaxis(np.concatenate(found, axis=-1), -1, 0)
+
+    def transfer_rate(self) -> float:
+        # Whitening magnifies the smallest change in its own kernel.
+        return 0.01
+
+    def search_space(self) -> dict[str, Any]:
+        return {"rate": (0.04, 0.3)}
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("units", "patch_size", "rate", "cells", "rank")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _whitening(
+    patches: np.ndarray, width: int, noise: float, keep_brightness: bool, random: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kernel and the bias of a bank's `whiten`, for flat patches."""
+    mean = patches.mean(axis=0, dtype="float64").astype("float32")
+    spread = patches - mean
+    if not keep_brightness:
+        spread -= spread.mean(axis=1, keepdims=True)
+    axes, variances = _algebra.principal_axes(spread, width, random)
+    if not keep_brightness:
+        axes = axes - axes.mean(axis=0)
+    gains = (np.maximum(variances, 0) + (noise * np.mean(spread**2) or 1)) ** -0.5
+    constant = math.sqrt(FAINT * max(np.sum(variances * gains**2), 1e-6))
+    kernel = np.pad(axes * gains, [(0, 0), (0, 1)])
+    return kernel, np.append(-mean @ kernel[:, :-1], constant)
+
+
+def _set_atoms(bank: PatchBank, atoms: np.ndarray) -> None:
+    kernel = np.pad(_algebra.unit(atoms).T, [(0, 1), (0, 0)])
+    bank.atoms.kernel.assign(kernel.reshape(bank.atoms.kernel.shape))
