@@ -32,6 +32,34 @@ def principal_axes(
     return (basis @ rotation)[:, ::-1][:, :count], variances[::-1][:count]
 
 
+def leading_span(
+    rows: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Return about the span of the rows' `count` leading axes, as orthonormal columns.
+
+    Where thousands are wanted of very wide rows, this is faster than `principal_axes`.
+    """
+    if rows.shape[1] <= count:
+        return np.eye(rows.shape[1], dtype="float32")
+    gram, mixes = rows @ rows.T, np.eye(len(rows), dtype="float32")
+    if len(rows) > count:
+        mixes = random.standard_normal((len(rows), count), "float32")
+        for _ in range(2):
+            mixes = np.linalg.qr(gram @ mixes)[0]
+    squares, rotation = np.linalg.eigh((mixes.T @ gram @ mixes).astype("float64"))
+    real = squares >= 1e-6 * squares[-1]
+    rotation = rotation[:, real] / np.sqrt(np.maximum(squares[real], 1e-30))
+    return rows.T @ (mixes @ rotation.astype("float32"))
+
+
+def ridge_regression(x: np.ndarray, y: np.ndarray, ridge: float) -> np.ndarray:
+    """Return the `w` that minimises `|x w - y|^2 + ridge |w|^2`."""
+    is_wide = x.shape[1] > len(x)
+    gram = (x @ x.T if is_wide else x.T @ x).astype("float64")
+    gram[np.diag_indices_from(gram)] += ridge
+    return x.T @ np.linalg.solve(gram, y) if is_wide else np.linalg.solve(gram, x.T @ y)
+
+
 def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Return the index of the centre with the largest product, for each row."""
     parts = blocks(len(rows), len(centres))

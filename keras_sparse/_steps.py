@@ -4,6 +4,7 @@ A step holds plain arrays. Channels and units are on the last axis, and sizes ar
 tuples with one entry for each of the other axes of a row.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,11 @@ from keras_sparse._backend import Tensor, to_numpy
 
 CONVOLUTIONS = {1: layers.Conv1D, 2: layers.Conv2D, 3: layers.Conv3D}
 MAX_POOLS = {1: layers.MaxPooling1D, 2: layers.MaxPooling2D, 3: layers.MaxPooling3D}
-MEAN_POOLS = {1: layers.AveragePooling1D, 2: layers.AveragePooling2D, 3: layers.AveragePooling3D}
+MEAN_POOLS = {
+    1: layers.AveragePooling1D,
+    2: layers.AveragePooling2D,
+    3: layers.AveragePooling3D,
+}
 # Said to every layer that would otherwise follow `keras.config.image_data_format`.
 LAST = {"data_format": "channels_last"}
 
@@ -72,6 +77,12 @@ class Sparsify(NamedTuple):
     bounds: tuple[float, float]
 
 
+class Root(NamedTuple):
+    """`x / sqrt(|x| + softness)`: a signed square root with a finite slope."""
+
+    softness: float
+
+
 class Normalise(NamedTuple):
     """Brings the last axis to unit length."""
 
@@ -100,10 +111,14 @@ class Cells(NamedTuple):
             length = ops.cast(side, "float32")
             places = (ops.cast(ops.arange(side), "float32") + 0.5) / length
             centres = (np.arange(count, dtype="float32")[:, None] + 0.5) / count
-            distances = ops.abs(ops.subtract(places, centres)) * ops.minimum(length, count)
+            distances = ops.abs(ops.subtract(places, centres)) * ops.minimum(
+                length, count
+            )
             shares = ops.relu(1 - distances * (count > 1))
             shares /= ops.sum(shares, axis=1, keepdims=True)
-            x = ops.matmul(shares, ops.reshape(x, (-1, side, math.prod(sides[axis + 1 :]) * depth)))
+            x = ops.matmul(
+                shares, ops.reshape(x, (-1, side, math.prod(sides[axis + 1 :]) * depth))
+            )
         return ops.reshape(x, (-1, *self.counts, depth))
 
 
@@ -132,7 +147,18 @@ class Network(NamedTuple):
         return model(x, **options)
 
 
-Step: TypeAlias = Scale | Affine | Activation | Sparsify | Normalise | Pool | Cells | Branches | Network
+Step: TypeAlias = (
+    Scale
+    | Affine
+    | Activation
+    | Sparsify
+    | Root
+    | Normalise
+    | Pool
+    | Cells
+    | Branches
+    | Network
+)
 
 
 def network_from(given: Any) -> keras.Layer | None:
@@ -209,6 +235,34 @@ def slid(steps: Sequence[Any], rank: int) -> list[Step]:
     return [usual, raw.reading(usual), *rest]
 
 
+def width(steps: Sequence[Any]) -> int:
+    """Return the number of units of the last step with filters."""
+    return next(len(step.bias) for step in reversed(steps) if isinstance(step, Affine))
+
+
+def similarities(centres: np.ndarray, sharpness: float) -> list[Step]:
+    """Return the steps from a unit vector to `exp(sharpness * (cosine - 1))` with each."""
+    products = Affine(centres.T, np.zeros(len(centres)))
+    return [products, Activation("exponential", sharpness, sharpness)]
+
+
+@contextlib.contextmanager
+def in_float32() -> Iterator[None]:
+    """Make layers in full precision, whatever the global policy is."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+def window_of(branch: Sequence[Any]) -> np.ndarray:
+    """Return the sides, in pixels, of the patches in a patch coder's branch."""
+    sides = next(step for step in branch if isinstance(step, Affine)).kernel.shape[:-2]
+    return np.multiply(sides, branch[0].size if isinstance(branch[0], Pool) else 1)
+
+
 def folded(branch: Sequence[Any], window: Any) -> Affine:
     """Return a patch coder's branch, up to its cosines' scale, as filters in pixels."""
     whiten, atoms = (step for step in branch if isinstance(step, Affine))
@@ -217,13 +271,15 @@ def folded(branch: Sequence[Any], window: Any) -> Affine:
     for axis, size in enumerate(branch[0].size if isinstance(branch[0], Pool) else ()):
         kernel = np.repeat(kernel, size, axis) / size
     edges = [(n // 2, n - n // 2) for n in np.subtract(window, kernel.shape[:-2])]
-    return Affine(np.pad(kernel, [*edges, (0, 0), (0, 0)]), whiten.bias @ directions, "valid")
+    return Affine(
+        np.pad(kernel, [*edges, (0, 0), (0, 0)]), whiten.bias @ directions, "valid"
+    )
 
 
 def stock_layer(step: Affine, then: Any = None, **options: Any) -> keras.Layer:
     """Return a built `Dense` or convolution, with the next step if an `Activation`."""
     name, gain, shift = then if isinstance(then, Activation) else Activation("linear")
-    options = {"activation": name, **options}
+    options = {"activation": name, "kernel_initializer": "zeros", **options}
     *window, channels, units = step.kernel.shape
     if step.padding:
         options = {"padding": step.padding, "strides": step.strides, **LAST, **options}
@@ -237,12 +293,12 @@ def stock_layer(step: Affine, then: Any = None, **options: Any) -> keras.Layer:
     return layer
 
 
-def run(steps: Sequence[Any], x: Tensor) -> Tensor:
-    """Apply the steps, as new stock layers. Those with filters are `filters...`."""
+def run(steps: Sequence[Any], x: Tensor, name: str = "filters") -> Tensor:
+    """Apply the steps, as new stock layers. Those with filters are named `name...`."""
     is_single = sum(isinstance(step, Affine) for step in steps) == 1
     is_single &= not any(isinstance(step, Branches) for step in steps)
-    names = (f"filters_{number}" for number in itertools.count(1))
-    return _run(steps, x, iter(["filters"]) if is_single else names)
+    names = (f"{name}_{number}" for number in itertools.count(1))
+    return _run(steps, x, iter([name]) if is_single else names)
 
 
 def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
@@ -258,7 +314,13 @@ def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
                 if inputs and len(x.shape) > 2 and inputs == math.prod(x.shape[1:]):
                     x = layers.Flatten(**LAST, dtype="float32")(x)
                 then = todo.pop(0) if todo and isinstance(todo[0], Activation) else None
-                if then and then.name == "relu" and todo and isinstance(todo[0], Pool) and not todo[0].mean:
+                if (
+                    then
+                    and then.name == "relu"
+                    and todo
+                    and isinstance(todo[0], Pool)
+                    and not todo[0].mean
+                ):
                     # Pooling first gives the same function, on fewer values.
                     todo.insert(1, Activation("relu"))
                     then = then._replace(name="linear")
@@ -270,10 +332,14 @@ def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
                 )
             case Sparsify(rule, bounds):
                 x = rule.infer(x, bounds)
+            case Root(softness):
+                x = ops.multiply(x, ops.rsqrt(ops.add(ops.abs(x), softness)))
             case Normalise():
                 x = layers.UnitNormalization()(x)
             case Pool(size, strides, mean):
-                x = (MEAN_POOLS if mean else MAX_POOLS)[len(size)](size, strides, **LAST)(x)
+                x = (MEAN_POOLS if mean else MAX_POOLS)[len(size)](
+                    size, strides, **LAST
+                )(x)
             case Cells():
                 x = step(ops.cast(x, "float32"))
             case Branches(branches):

@@ -22,7 +22,7 @@ LEVELS = [
     {"metrics", "regularizers", "datasets"},
     {"layers"},
     {"_training"},
-    {"models"},
+    {"models", "_few_labels"},
     {"transfer", "pruning", "plots"},
     {"callbacks"},
     {"sklearn", "tuning"},
@@ -100,3 +100,24 @@ def test_docstrings_have_an_example_and_match_the_signature(path):
     section = re.search(r"^Args:\n((?:(?: .*)?\n)+)", text, re.MULTILINE)
     documented = re.findall(r"^    (\w+):", section[1], re.MULTILINE) if section else []
     assert documented == named
+
+
+def test_coders_are_shallow_and_only_models_tell_them_apart():
+    coders = {
+        name: kind
+        for name in set(ks.models.__all__) - {"Coder"}
+        if isinstance(kind := getattr(ks.models, name), type)
+    }
+    for kind in coders.values():
+        assert kind.__mro__[1:3] == (ks.models.Coder, keras.Model)
+    for path in set(ROOT.rglob("*.py")) - set(ROOT.glob("models/*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            is_call = isinstance(node, ast.Call)
+            is_test = is_call and getattr(node.func, "id", "") in (
+                "isinstance",
+                "issubclass",
+            )
+            if is_test or isinstance(node, ast.Compare | ast.MatchClass):
+                assert not set(re.findall(r"\w+", ast.unparse(node))) & set(coders), (
+                    path
+                )

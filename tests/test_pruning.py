@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import references
 from helpers import EBC, SAA, adapted, array, assert_same_weights, table
 
 import keras_sparse as ks
@@ -67,3 +68,15 @@ def test_a_unit_that_fires_once_in_1000_rows_is_alive():
     assert coder.active(coder.encode(X)).sum(axis=0)[:2].tolist() == [1, 0]
     assert coder.evaluate(X, return_dict=True, verbose=0)["dead_units"] == 1
     assert ks.pruning.prune(coder, X).kept_units.tolist() == [0, 2]
+
+
+def test_pruning_on_a_few_rows_keeps_their_reconstructions(digits):
+    coder, x = SAA(1500, seed=0), digits.x_train[:40, ::2, ::2]
+    coder.fit(digits.x_train[:4000, ::2, ::2], epochs=2, verbose=0)
+    small = ks.pruning.prune(coder, x)
+    assert small.units < 0.9 * coder.units
+    before, after = (
+        references.unexplained_variance(x, c.decode(c.encode(x)))
+        for c in (coder, small)
+    )
+    assert after < before + 0.01

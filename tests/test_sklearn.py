@@ -8,25 +8,27 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from helpers import EBC, SAA, adapted, array, assert_same_weights, table
+from helpers import EBC, SAA, adapted, array, assert_same_weights, eager, table
 from sklearn.base import clone
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import keras_sparse as ks
-from keras_sparse.sklearn import SparseFeatures
+from keras_sparse.sklearn import (
+    FewLabelClassifier,
+    SparseClusters,
+    SparseFeatures,
+    _base,
+)
 
-X = table(24, 6)
+X, QUICK = table(24, 6), {"epochs": 1, "random_state": 0}
 # Columns in very different units.
 FRAME = pd.DataFrame(table(300, 6) * 10.0 ** np.arange(6), columns=list("abcdef"))
-
-
-def eager(coder):
-    coder.compile(run_eagerly=True)
-    return coder
 
 
 def quick(coder=None, **options):
@@ -37,7 +39,7 @@ def quick(coder=None, **options):
 
 @keras.saving.register_keras_serializable("tests")
 class Untrained(SAA):
-    """Checks its input and adapts, but takes no step, since the checks fit often."""
+    """Checks its input and adapts, but takes no step."""
 
     def fit(self, x, sample_weight=None, **options):
         self.adapt_once(ks._data.read(x, None, sample_weight))
@@ -52,6 +54,8 @@ def trained():
 
 def inapplicable(estimator):
     reason = "Repeating a row changes the batches and the scaling; a weight does not."
+    if isinstance(estimator, FewLabelClassifier):
+        return {"check_classifiers_classes": "It uses -1 as a class."}
     return {
         "check_sample_weight_equivalence_on_dense_data": reason,
         "check_sample_weight_equivalence_on_sparse_data": reason,
@@ -59,10 +63,15 @@ def inapplicable(estimator):
 
 
 @parametrize_with_checks(
-    [SparseFeatures(random_state=0)], expected_failed_checks=inapplicable
+    [SparseFeatures(**QUICK), FewLabelClassifier(**QUICK)],
+    expected_failed_checks=inapplicable,
 )
 def test_estimator_checks(estimator, check, monkeypatch):
-    monkeypatch.setattr(ks.sklearn, "_default_coder", lambda: Untrained(3, None))
+    monkeypatch.setattr(
+        _base, "_default_coder", lambda: eager(SAA(12, None, scaling="feature"))
+    )
+    # A table of a few hundred rows is then one step.
+    monkeypatch.setattr(ks._data.ArrayRows, "batch_size", lambda self, usual: 1000)
     check(estimator)
 
 
@@ -224,3 +233,39 @@ def test_bad_parameters_are_refused_by_fit(bad):
         features.fit(X)
     with pytest.raises(NotFittedError):
         features.transform(X)
+
+
+def test_a_pipeline_caches_the_transformer(tmp_path, monkeypatch):
+    fits, train = [], SparseFeatures._train
+    monkeypatch.setattr(
+        SparseFeatures, "_train", lambda *a, **k: fits.append(1) or train(*a, **k)
+    )
+    for alpha in (1.0, 2.0):
+        make_pipeline(quick(), Ridge(alpha), memory=str(tmp_path)).fit(X, X[:, 0])
+    assert len(fits) == 1
+
+
+@pytest.mark.parametrize("model", [SAA, EBC])
+def test_unusual_rows_score_lowest(model):
+    features = quick(model(8), epochs=5).fit(X)
+    scores = features.score_samples(np.concatenate([X, X[:1, ::-1] + 5]))
+    assert scores.argmin() == 24
+
+
+@pytest.mark.parametrize("mark", [-1, None, np.nan])
+def test_rows_without_a_label(mark):
+    x, y = make_blobs(120, 4, centers=3, cluster_std=0.5, random_state=0)
+    names = np.array(["a", "b", "c"])[y]
+    few = [name if row < 12 else mark for row, name in enumerate(names)]
+    classifier = FewLabelClassifier(eager(SAA(16)), **QUICK).fit(x, few)
+    assert classifier.classes_.tolist() == ["a", "b", "c"]
+    assert classifier.model_.report["unlabelled_rows"] == 120
+    assert classifier.score(x, names) == classifier.score(x, few) == 1
+
+
+def test_clusters_are_found_and_predicted():
+    x, y = make_blobs(120, 4, centers=3, cluster_std=0.5, random_state=0)
+    clusters = SparseClusters(3, eager(SAA(16)), **QUICK).fit(x)
+    assert adjusted_rand_score(y, clusters.labels_) == 1
+    loaded = pickle.loads(pickle.dumps(clusters))
+    np.testing.assert_array_equal(loaded.predict(x[:9]), clusters.labels_[:9])

@@ -10,6 +10,7 @@ from keras_sparse._data._arrays import ArrayRows
 from keras_sparse._data._batches import (
     column_names,
     finite,
+    image_shape,
     map_shape,
     numeric,
     same_layout,
@@ -31,6 +32,7 @@ __all__ = [
     "Statistics",
     "column_names",
     "finite",
+    "image_shape",
     "map_shape",
     "numeric",
     "peaks_and_means",
@@ -43,7 +45,9 @@ __all__ = [
 
 def _is_stream(x: Any) -> bool:
     is_whole = hasattr(x, "shape") or isinstance(x, list | tuple | dict | str)
-    return isinstance(x, keras.utils.PyDataset) or (isinstance(x, Iterable) and not is_whole)
+    return isinstance(x, keras.utils.PyDataset) or (
+        isinstance(x, Iterable) and not is_whole
+    )
 
 
 def _holds_rows(part: Any) -> bool:

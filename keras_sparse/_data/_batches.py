@@ -93,11 +93,24 @@ def same_layout(given: Shape, known: Shape) -> bool:
     return sides[0] == sides[1] or (flat and math.prod(given) == math.prod(known))
 
 
+def _is_square(shape: Shape) -> bool:
+    # Without a channel axis, a long thin row is as likely (steps, channels).
+    return min(shape) >= 8 and max(shape) <= 2 * min(shape)
+
+
+def image_shape(shape: Shape) -> Shape | None:
+    """Return `(height, width, channels)` for rows that look like images, or None."""
+    is_image = (
+        _is_square(shape)
+        if len(shape) == 2
+        else len(shape) == 3 and min(shape[:2]) >= 8
+    )
+    return (*shape, 1)[:3] if is_image else None
+
+
 def map_shape(shape: Shape, rank: int, smallest: Any = 1) -> Shape:
     """Return `(*sides, channels)` for rows that unmistakably have `rank` sides."""
-    # Without a channel axis, a long thin row is as likely (steps, channels).
-    is_square = min(shape) >= 8 and max(shape) <= 2 * min(shape)
-    if len(shape) != rank + 1 and not (len(shape) == rank and is_square):
+    if len(shape) != rank + 1 and not (len(shape) == rank and _is_square(shape)):
         kind = (
             "signals, (rows, steps",
             "images, (rows, height, width",

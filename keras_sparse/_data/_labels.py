@@ -49,3 +49,18 @@ def class_indices(y: Any, names: Sequence[Any]) -> np.ndarray:
             "Count them from 0, or give `class_names` to `transfer.classifier`."
         )
     return np.array([places[value] for value in values.tolist()], "int64")[inverse]
+
+
+def named_classes(y: Any) -> tuple[list[Any], np.ndarray]:
+    """Return the sorted names of two classes or more, and each label's place among them."""
+    labels = label_array(y)
+    if labels.ndim == 2:
+        labels = class_indices(labels, range(labels.shape[1]))
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all() or (labels % 1).any():
+            raise ValueError("Labels must name classes. These hold NaN or fractions.")
+        labels = labels.astype("int64")
+    names, classes = np.unique(labels, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError(f"The labels must name two classes or more. Received: {names}")
+    return names.tolist(), classes

@@ -60,5 +60,7 @@ class Guard:
         # A few huge rows can hold nearly all the variance, and be all that is missed.
         x = self.phase.sample.reshape(-1, *self.coder.row_shape)
         rows, output = (to_numpy(self.coder.targets(v)) for v in (x, self.coder(x)))
-        misses = (np.median(np.sum((rows - v) ** 2, -1)) for v in (output, rows.mean(0)))
+        misses = (
+            np.median(np.sum((rows - v) ** 2, -1)) for v in (output, rows.mean(0))
+        )
         return bool(next(misses) >= 0.9 * next(misses))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_sparse import _data, _steps, _validation
+from keras_sparse import _algebra, _data, _steps, _validation
 from keras_sparse._backend import to_numpy
 
 # The ridge on the regression of removed units on kept ones, in mean variances.
@@ -74,13 +74,8 @@ def _refitted(atoms: np.ndarray, kept: np.ndarray, codes: np.ndarray) -> tuple:
     spread = codes - codes.mean(axis=0, dtype="float64")
     known = spread[:, kept]
     lost = spread @ atoms - known @ atoms[kept]
-    is_wide = len(kept) > len(codes)
-    gram = known @ known.T if is_wide else known.T @ known
-    gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) / len(gram) + 1e-12
-    if is_wide:
-        change = known.T @ np.linalg.solve(gram, lost)
-    else:
-        change = np.linalg.solve(gram, known.T @ lost)
+    ridge = RIDGE * np.sum(known**2) / min(known.shape) + 1e-12
+    change = _algebra.ridge_regression(known, lost, ridge)
     return change, np.sum((known @ change) ** 2) / (np.sum((spread @ atoms) ** 2) or 1)
 
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _validation
+from keras_sparse import _algebra, _validation
 from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers import _windows
 
@@ -89,12 +89,17 @@ class MapReadout(keras.layers.Layer):
         corners = _windows.grid(codes.shape[1:-1], images.shape[1:-1], self.stride)
         bias = images.reshape(-1, images.shape[-1]).mean(axis=0)
         tiles = to_numpy(_windows.row_windows(images - bias, corners, self.atom_size))
-        rest = np.broadcast_to(codes.reshape(-1, codes.shape[-1]).mean(axis=0), codes.shape[1:])
+        rest = np.broadcast_to(
+            codes.reshape(-1, codes.shape[-1]).mean(axis=0), codes.shape[1:]
+        )
         spread = (codes - rest).reshape(len(tiles), -1)
-        gram = (spread.T @ spread).astype("float64")
-        gram += (ridge * np.trace(gram) / len(gram) or 1) * np.eye(len(gram))
-        kernel = np.linalg.solve(gram, spread.T @ tiles.reshape(len(tiles), -1))
-        for weight, value in [(self.kernel, kernel), (self.bias, bias), (self.rest, rest)]:
+        ridge = ridge * np.sum(spread**2) / spread.shape[1] or 1
+        kernel = _algebra.ridge_regression(spread, tiles.reshape(len(tiles), -1), ridge)
+        for weight, value in [
+            (self.kernel, kernel),
+            (self.bias, bias),
+            (self.rest, rest),
+        ]:
             weight.assign(value.reshape(weight.shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

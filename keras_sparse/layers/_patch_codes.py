@@ -33,7 +33,13 @@ class PatchBank(SeededLayer):
     """
 
     def __init__(
-        self, units: int, size: Shape, shrink: Shape, strides: Shape, cells: Shape, **kwargs: Any
+        self,
+        units: int,
+        size: Shape,
+        shrink: Shape,
+        strides: Shape,
+        cells: Shape,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.units, self.size, self.shrink = units, tuple(size), tuple(shrink)
@@ -43,9 +49,13 @@ class PatchBank(SeededLayer):
         convolution, channels = _steps.CONVOLUTIONS[len(self.size)], input_shape[-1]
         options = {"kernel_initializer": "zeros", "dtype": "float32", **_steps.LAST}
         self.width = min(COMPONENTS, math.prod(self.size) * channels)
-        self.whiten = convolution(self.width + 1, self.size, self.strides, trainable=False, **options)
+        self.whiten = convolution(
+            self.width + 1, self.size, self.strides, trainable=False, **options
+        )
         limit = keras.constraints.UnitNorm(axis=-2)
-        self.atoms = convolution(self.units, 1, activation="relu", kernel_constraint=limit, **options)
+        self.atoms = convolution(
+            self.units, 1, activation="relu", kernel_constraint=limit, **options
+        )
         self.unit_length = layers.UnitNormalization(dtype="float32")
         for layer, depth in [(self.whiten, channels), (self.atoms, self.width + 1)]:
             layer.build((*[None] * len(input_shape[:-1]), depth))
@@ -93,7 +103,10 @@ class PatchCodes(keras.layers.Layer):
 
     def __init__(self, banks: list, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.banks = [keras.saving.deserialize_keras_object(b) if isinstance(b, dict) else b for b in banks]
+        self.banks = [
+            keras.saving.deserialize_keras_object(b) if isinstance(b, dict) else b
+            for b in banks
+        ]
 
     def build(self, input_shape: Shape) -> None:
         for bank in self.banks:

@@ -80,7 +80,9 @@ class StageEncoder(SeededLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if not self.patch_size:
             return self.encoder.compute_output_shape(input_shape)
-        size = np.floor_divide(places_in(input_shape, self.patch_size), self.pool_size).tolist()
+        size = np.floor_divide(
+            places_in(input_shape, self.patch_size), self.pool_size
+        ).tolist()
         return (input_shape[0], *size, self.encoder.output_shape[-1])
 
     def get_config(self) -> dict[str, Any]:

@@ -58,7 +58,9 @@ def random_windows(maps: Tensor, window: Shape, count: int, seed: Any) -> Tensor
     places = grid(places_in(maps.shape, window), maps.shape[1:-1])
     drawn = _backend.uniform_like(maps, seed, (count,)) * len(places)
     drawn = ops.minimum(ops.cast(drawn, "int32"), len(places) - 1)
-    return row_windows(maps, _backend.gather(ops.convert_to_tensor(places), drawn), window)
+    return row_windows(
+        maps, _backend.gather(ops.convert_to_tensor(places), drawn), window
+    )
 
 
 def covered(counts: Shape, window: Shape, strides: Shape) -> Shape:

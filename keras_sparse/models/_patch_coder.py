@@ -20,11 +20,10 @@ PLACES = 1024
 # The solves take this many patches, within so many values, from at most so many rows.
 PATCHES, PATCH_VALUES, SAMPLE_ROWS = 40_000, 2**24, 2000
 PATCHES_IN_A_STEP, ROUNDS = 8, 4
-# Whitening adds this share of the mean variance to each. The smallest patches get less:
-# fine texture, which is what they are for, is in their weakest components.
-NOISE, NOISE_IN_SMALL_PATCHES = 0.05, 0.003
-# A patch with this share of the mean squared length counts as half faint.
-FAINT = 0.1
+# For patches up to each side: the share of the mean variance that whitening adds to
+# each, and the share of the mean squared length at which a patch is half faint. Small
+# patches are for texture, which is in weak components, and large ones for shape alone.
+FLOORS = {3: (0.003, 0.3), 6: (0.05, 0.3), math.inf: (0.05, 0.05)}
 # The side of what `decode` paints for each cell, and the ridge on its weights.
 TILE, RIDGE = 3, 0.1
 
@@ -62,7 +61,7 @@ class PatchCoder(Coder):
     (64, 5, 5, 32)
     """
 
-    abilities = frozenset({"any_size"})
+    abilities = frozenset({"any_size", "one_pass"})
     remedy = "Raise `units` or `rate`."
     prefers_xla = False
 
@@ -82,14 +81,22 @@ class PatchCoder(Coder):
         options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
         super().__init__(units, **options, **kwargs)
         self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
-        self.patch_size = None if patch_size is None else _validation.sizes("patch_size", patch_size, rank)
+        self.patch_size = (
+            None
+            if patch_size is None
+            else _validation.sizes("patch_size", patch_size, rank)
+        )
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.cells = _validation.sizes("cells", cells, rank)
 
     def _layout(self, sides: np.ndarray) -> list[tuple]:
         """Return each bank's units, its patch's sides, its shrinking and its strides."""
         ones = np.ones(self.rank, int)
-        step = np.clip(round((sides.prod() / PLACES) ** (1 / self.rank)), 1, np.maximum(sides // 12, 1))
+        step = np.clip(
+            round((sides.prod() / PLACES) ** (1 / self.rank)),
+            1,
+            np.maximum(sides // 12, 1),
+        )
         if self.patch_size:
             return [(self.units, self.patch_size, ones, step)]
         # The last bank sees the detail that shrinking loses, or else larger shapes.
@@ -107,13 +114,20 @@ class PatchCoder(Coder):
         self._scaler = InputScaling(self.scaling, channels, name="scaling")
         self._scaler.build((None, channels))
         banks = [
-            PatchBank(units, *np.array(sizes).tolist(), self.cells, seed=self.base_seed + index)
+            PatchBank(
+                units,
+                *np.array(sizes).tolist(),
+                self.cells,
+                seed=self.base_seed + index,
+            )
             for index, (units, *sizes) in enumerate(self._layout(np.array(sides)))
         ]
         self._codes = PatchCodes(banks, name="patches")
         self._codes.build((None, *self.row_shape))
         small = (*(TILE * count for count in self.cells), channels)
-        self._readout = MapReadout(small, TILE, TILE, 0, trainable=False, name="readout")
+        self._readout = MapReadout(
+            small, TILE, TILE, 0, trainable=False, name="readout"
+        )
         self._output = Enlarge(sides, name="output")
         width = sum(bank.width for bank in banks)
         self.assemble([self._scaler, self._codes], [self._readout, self._output], width)
@@ -128,14 +142,18 @@ class PatchCoder(Coder):
 
     def _reach(self) -> np.ndarray:
         """Return the sides of the largest patch, in pixels."""
-        return np.max([np.multiply(b.size, b.shrink) for b in self._codes.banks], axis=0)
+        return np.max(
+            [np.multiply(b.size, b.shrink) for b in self._codes.banks], axis=0
+        )
 
     def set_scaling(self, rows: _data.Rows) -> None:
         self._scaler.adapt(rows, None)
         self._output.set_weights(self._scaler.get_weights()[:2])
 
     def _scaled(self, block: np.ndarray) -> Tensor:
-        return self._scaler(self.tamed(_data.finite(block).reshape(-1, *self.row_shape)))
+        return self._scaler(
+            self.tamed(_data.finite(block).reshape(-1, *self.row_shape))
+        )
 
     def _patches(self, bank: PatchBank, rows: _data.Rows, count: int) -> np.ndarray:
         """Return about `count` random patches, flat, but at least one a sampled row."""
@@ -143,7 +161,11 @@ class PatchCoder(Coder):
         most = min(SAMPLE_ROWS, max(1, count // 8))
         each = -(-count // sum(map(len, rows.sample_blocks(most))))
         parts = [
-            to_numpy(bank.patches(self._scaled(block), min(each, PLACES), self.base_seed + index))
+            to_numpy(
+                bank.patches(
+                    self._scaled(block), min(each, PLACES), self.base_seed + index
+                )
+            )
             for index, block in enumerate(rows.sample_blocks(most))
         ]
         return np.concatenate(parts)
@@ -152,15 +174,18 @@ class PatchCoder(Coder):
         random = np.random.default_rng(self.base_seed)
         for index, bank in enumerate(self._codes.banks):
             patches = self._patches(bank, rows, PATCHES)
-            noise = NOISE if max(bank.size) > 3 else NOISE_IN_SMALL_PATCHES
             # One bank that sees brightness is enough: the others see shape alone.
-            kernel, bias = _whitening(patches, bank.width, noise, not index, random)
+            kernel, bias = _whitening(patches, bank, not index, random)
             bank.whiten.set_weights([kernel.reshape(bank.whiten.kernel.shape), bias])
             points = to_numpy(bank.points(patches))
             # Faint patches, such as a blank background, would all start as one atom.
             chances = np.vecdot(points, points).astype("float64") ** 2 + 1e-12
             is_short = bank.units > len(points)
-            starts = points[random.choice(len(points), bank.units, is_short, chances / chances.sum())]
+            starts = points[
+                random.choice(
+                    len(points), bank.units, is_short, chances / chances.sum()
+                )
+            ]
             _set_atoms(bank, starts + 0.01 * random.normal(size=starts.shape))
         self._settle(rows)
 
@@ -171,7 +196,9 @@ class PatchCoder(Coder):
 
     def plan(self, rows: _data.Rows, epochs: int) -> list[Phase]:
         adapt, steps = super().plan(rows, epochs)
-        is_still = not (self.learning_rate or (self.compiled and self.optimizer.is_scheduled()))
+        is_still = not (
+            self.learning_rate or (self.compiled and self.optimizer.is_scheduled())
+        )
         if is_still or not (epochs and self.learned()):
             return [adapt, steps]
         steps.after_epoch = lambda: self._settle(rows)
@@ -188,7 +215,9 @@ class PatchCoder(Coder):
         for bank in self._codes.banks:
             points = bank.points(self._patches(bank, rows, 2048))
             cosines = to_numpy(ops.matmul(points, bank.directions()))
-            bank.atoms.bias.assign(np.full(bank.units, -np.quantile(cosines, 1 - self.rate)))
+            bank.atoms.bias.assign(
+                np.full(bank.units, -np.quantile(cosines, 1 - self.rate))
+            )
         small, codes, pictures = _steps.Cells(self._readout.image_shape[:-1]), [], []
         for block in rows.sample_blocks(256):
             for part in np.array_split(block, -(-len(block) // 16)):
@@ -206,8 +235,13 @@ class PatchCoder(Coder):
             cosines = ops.matmul(points, atoms / ops.norm(atoms, axis=0))
             errors = ops.sum(points * points, axis=-1) - ops.max(cosines, axis=-1) ** 2
             parts.append((points, errors[:, None], cosines + bank.atoms.bias))
-        points, errors, codes = (ops.concatenate(v, -1) for v in zip(*parts, strict=True))
-        errors, weights = ops.sum(errors, -1), ops.repeat(batch.weights, PATCHES_IN_A_STEP)
+        points, errors, codes = (
+            ops.concatenate(v, -1) for v in zip(*parts, strict=True)
+        )
+        errors, weights = (
+            ops.sum(errors, -1),
+            ops.repeat(batch.weights, PATCHES_IN_A_STEP),
+        )
         loss = ops.mean(errors * weights)
         self.log(Batch(points, points, weights), loss, errors, codes)
         return loss, ()
@@ -237,7 +271,9 @@ class PatchCoder(Coder):
         """
         self.require()
         found = []
-        for bank, steps in zip(self._codes.banks, self.encoder_steps()[1].branches, strict=True):
+        for bank, steps in zip(
+            self._codes.banks, self.encoder_steps()[1].branches, strict=True
+        ):
             if decoder:
                 whiten = steps[place := int(max(bank.shrink) > 1)]
                 back = np.linalg.pinv(whiten.kernel.reshape(-1, bank.width + 1), 1e-5).T
@@ -258,18 +294,19 @@ class PatchCoder(Coder):
 
 
 def _whitening(
-    patches: np.ndarray, width: int, noise: float, keep_brightness: bool, random: Any
+    patches: np.ndarray, bank: PatchBank, keep_brightness: bool, random: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the kernel and the bias of a bank's `whiten`, for flat patches."""
+    noise, faint = next(v for side, v in FLOORS.items() if max(bank.size) <= side)
     mean = patches.mean(axis=0, dtype="float64").astype("float32")
     spread = patches - mean
     if not keep_brightness:
         spread -= spread.mean(axis=1, keepdims=True)
-    axes, variances = _algebra.principal_axes(spread, width, random)
+    axes, variances = _algebra.principal_axes(spread, bank.width, random)
     if not keep_brightness:
         axes = axes - axes.mean(axis=0)
     gains = (np.maximum(variances, 0) + (noise * np.mean(spread**2) or 1)) ** -0.5
-    constant = math.sqrt(FAINT * max(np.sum(variances * gains**2), 1e-6))
+    constant = math.sqrt(faint * max(np.sum(variances * gains**2), 1e-6))
     kernel = np.pad(axes * gains, [(0, 0), (0, 1)])
     return kernel, np.append(-mean @ kernel[:, :-1], constant)
 

@@ -101,7 +101,9 @@ class SparseAutoAssociator(Coder):
         self.sparsify = _validation.one_of("sparsify", sparsify, ("target", "forward"))
         self.sparsity_rate: Any = sparsity_rate
         if sparsity_rate != "auto":
-            self.sparsity_rate = _validation.number("sparsity_rate", sparsity_rate, "[0, inf)")
+            self.sparsity_rate = _validation.number(
+                "sparsity_rate", sparsity_rate, "[0, inf)"
+            )
         self.reconstruction_loss = _validation.one_of(
             "reconstruction_loss",
             reconstruction_loss,

@@ -10,6 +10,10 @@ import numpy as np
 from keras_sparse import _backend, _data
 from keras_sparse._data._labels import class_indices, label_array
 
+# About how many times its size a row takes on its way through.
+GROWTH = 8
+EVEN_ROWS = 32
+
 
 def _checking(name: str) -> Callable:
     """Return one of Keras's methods, with its data checked and converted first."""
@@ -54,7 +58,8 @@ class Classifier(keras.Model):
 
     Attributes:
         class_names: The label that each of the probabilities stands for.
-        encoder_rate: The factor on each step of the weights below the layer `"codes"`.
+        encoder_rate: The factor on each step of the weights below the layer `"logits"`.
+        report: What `fit_classifier` chose, and its cross-validated error.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -63,7 +68,12 @@ class Classifier(keras.Model):
         self.encoder_rate: float = known["encoder_rate"]
         # Empty until labels, or the caller, have said what the classes are.
         self._names = np.asarray(known["class_names"])
-        self._profile: Callable = lambda: known["profile"]
+        # A function, so that Keras does not track what it holds.
+        self._known: Callable = lambda: known
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self._known().get("report", {})
 
     @property
     def class_names(self) -> list[Any]:
@@ -76,7 +86,7 @@ class Classifier(keras.Model):
                 f"The classifier takes rows of shape {shape}. "
                 f"Received rows of shape {rows.shape}."
             )
-        if mismatch := _data.Profile(**self._profile()).mismatch(rows):
+        if mismatch := _data.Profile(**self._known()["profile"]).mismatch(rows):
             raise ValueError(f"{mismatch} Rescale the input.")
         rows.check_finite()
         return rows
@@ -163,16 +173,51 @@ class Classifier(keras.Model):
             inputs = self._shaped(self._rows(inputs).x)  # type: ignore[attr-defined]
         return super().__call__(inputs, *args, **kwargs)
 
+    def probabilities(self, x: Any) -> np.ndarray:
+        """As `predict`, by direct calls: for a few rows, that compiles nothing."""
+        rows, call = self._rows(x), super().__call__
+        rows.allow_for(GROWTH)
+        step = min(EVEN_ROWS, rows.block_rows)
+
+        def evenly(x: np.ndarray) -> np.ndarray:
+            # Kernels round the rows past their last full tile in another way.
+            padded = np.resize(x, (-(-len(x) // step) * step, *x.shape[1:]))
+            return _backend.to_numpy(call(padded, training=False))[: len(x)]
+
+        return rows.join(map(evenly, rows.blocks(self.input_shape[1:])))
+
     def train_step(self, *arguments: Any) -> Any:
-        copied = self.layers[: self.layers.index(self.get_layer("codes"))]
+        copied = self.layers[: self.layers.index(self.get_layer("logits"))]
         slow = [w for layer in copied for w in layer.weights if self.encoder_rate != 1]
         step = super().train_step
         return _backend.paced_step(step, arguments, self, slow, self.encoder_rate)
 
     def get_config(self) -> dict[str, Any]:
         known = {
-            "profile": self._profile(),
+            **self._known(),
             "class_names": self._names.tolist(),
             "encoder_rate": self.encoder_rate,
         }
         return {**super().get_config(), "known": known}
+
+
+def compiled(model: keras.Model, learning_rate: Any) -> keras.Model:
+    """Return the model, compiled for integer labels."""
+    optimizer = keras.optimizers.Adam(learning_rate)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+    # A model saved with an unbuilt optimizer warns when it is loaded.
+    optimizer.build(model.trainable_variables)
+    return model
+
+
+def compiled_classifier(
+    inputs: Any, logits: Any, profile: _data.Profile, known: dict, learning_rate: Any
+) -> keras.Model:
+    """Return the classifier that ends in a softmax of `logits`."""
+    *scales, columns = profile
+    values = [*(np.ravel(scale).tolist() for scale in scales), columns]
+    known = {**known, "profile": dict(zip(profile._fields, values, strict=True))}
+    outputs = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
+    return compiled(
+        Classifier(inputs, outputs, name="classifier", known=known), learning_rate
+    )

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_sparse import _data, _steps, _validation
+from keras_sparse import _steps, _validation
 from keras_sparse.models import Coder
-from keras_sparse.transfer._checked import Classifier
+from keras_sparse.transfer._checked import Classifier, compiled, compiled_classifier
 from keras_sparse.transfer._layers import steps_of
 
 # Rows of unit length, this much longer, let the head learn in a few dozen steps.
@@ -79,24 +79,10 @@ def classifier(
         dtype="float32",
         name="logits",
     )(x)
-    probabilities = layers.Softmax(dtype="float32", name="probabilities")(logits)
-    *scales, columns = coder.input_profile()
-    profile = [*(np.ravel(values).tolist() for values in scales), columns]
-    known = {
-        "profile": dict(zip(_data.Profile._fields, profile, strict=True)),
-        "class_names": names,
-        "encoder_rate": float(rate),
-    }
-    model = Classifier(inputs, probabilities, name="classifier", known=known)
-    return _compiled(model, learning_rate)
-
-
-def _compiled(model: keras.Model, learning_rate: Any) -> keras.Model:
-    optimizer = keras.optimizers.Adam(learning_rate)
-    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
-    # A model saved with an unbuilt optimizer warns when it is loaded.
-    optimizer.build(model.trainable_variables)
-    return model
+    known = {"class_names": names, "encoder_rate": float(rate)}
+    return compiled_classifier(
+        inputs, logits, coder.input_profile(), known, learning_rate
+    )
 
 
 def to_stock(net: keras.Model) -> keras.Model:
@@ -124,4 +110,4 @@ def to_stock(net: keras.Model) -> keras.Model:
         )
     copy = keras.Model.from_config(plain.get_config())
     copy.set_weights(net.get_weights())
-    return _compiled(copy, 1e-3)
+    return compiled(copy, 1e-3)

@@ -49,8 +49,32 @@ def _slots(model: keras.Model) -> list[_Slot]:
     return slots
 
 
+def _patch_filters(branches: list, layer: Any) -> Affine:
+    """Return as many of a patch coder's filters as the layer has, the largest that fit."""
+    *window, _, units = layer.kernel.shape
+    sizes = [_steps.window_of(branch) for branch in branches]
+    order = sorted(range(len(sizes)), key=lambda index: -sizes[index].prod())
+    fits = [
+        i for i in order if len(window) == len(sizes[i]) and all(sizes[i] <= window)
+    ]
+    found = [_steps.folded(branches[index], window) for index in fits]
+    if sum(len(step.bias) for step in found) < units:
+        raise ValueError(
+            f"The coder has fewer than the {units} filters within {tuple(window)} that "
+            f"the layer {layer.name!r} needs. Give it `units` and `patch_size` to match."
+        )
+    kernel, bias = (
+        np.concatenate([s[i] for s in found], -1)[..., :units] for i in (0, 1)
+    )
+    return Affine(kernel, bias, "valid")
+
+
 def _fitted_to(slots: list[_Slot], steps: list[Any]) -> list[Any]:
     """Return the steps as these layers can take them, or say why they cannot."""
+    if any(isinstance(step, _steps.Branches) for step in steps):
+        if len(steps) > 2 or not slots:
+            raise ValueError("A patch coder starts one convolution, of a built model.")
+        steps = [steps[0], _patch_filters(steps[1].branches, slots[0].layer)]
     if any(isinstance(step, _steps.Network) for step in steps):
         raise ValueError(
             "The coder's filters follow an `encoder_network`. Use that network, or "

@@ -26,7 +26,8 @@ def _plain_steps(coder: Coder) -> tuple[list[Any], list[Affine]]:
             "`encoder_network`. Use `coder.encoder` as the layer, or "
             "`transfer.classifier`."
         )
-    return steps, [step for step in steps if isinstance(step, Affine)]
+    own = [s for step in steps for b in getattr(step, "branches", [[step]]) for s in b]
+    return steps, [step for step in own if isinstance(step, Affine)]
 
 
 def _on_raw_input(steps: list[Any], **options: Any) -> list[keras.Layer]:
@@ -98,8 +99,11 @@ def to_conv2d(coder: Coder, **kwargs: Any) -> keras.Layer:
         return _on_raw_input(_steps.slid(steps, 2), **kwargs)[0]
     if not filters[0].padding:
         raise ValueError("The coder starts with no convolution: use `to_dense`.")
-    # A dense stage fixes the size of the images.
+    # A dense stage, or a grid of cells, fixes the size of the images.
     *sides, channels = coder.row_shape
-    shape = [None] * len(sides) if filters[-1].padding else sides
+    is_free = filters[-1].padding and not any(
+        isinstance(s, _steps.Branches) for s in steps
+    )
+    shape = [None] * len(sides) if is_free else sides
     inputs = keras.Input((*shape, channels), dtype="float32")
     return keras.Model(inputs, _steps.run(steps, inputs), **kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_sparse import _backend, _data, transfer
+from keras_sparse import _data, transfer
 
 BATCH_SIZE = 128
 # With few labels, batches shrink so that an epoch still has this many steps.
@@ -62,9 +62,7 @@ def classifier(coder: Any, num_classes: int, rate: float, weights: list) -> kera
 
 def measure(model: keras.Model, rows: _data.Rows, labels: Any) -> dict[str, float]:
     """Return the error rate, as `score`, and the cross-entropy, as `loss`."""
-    # Direct calls: `evaluate` would spend longer compiling than computing.
-    blocks = rows.blocks(model.input_shape[1:])
-    chances = rows.join(_backend.to_numpy(model(x, training=False)) for x in blocks)
+    chances = model.probabilities(rows)
     if not np.isfinite(chances).all():
         raise FloatingPointError(DIVERGED)
     right = chances[np.arange(len(labels)), labels]

@@ -36,7 +36,9 @@ def test_a_layer_is_marked_as_shared_at_its_second_mention(tmp_path):
 
 
 def test_swap_ema_weights_looks_in_inner_optimizer():
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "ones")])
+    model = keras.Sequential(
+        [keras.Input((1,)), keras.layers.Dense(1, None, False, "ones")]
+    )
     model.optimizer = undocumented.OptimizerWrapper(0.0)
     model.optimizer.first = keras.optimizers.SGD(use_ema=True)
     model.optimizer.first.build(model.trainable_variables)

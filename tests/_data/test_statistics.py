@@ -33,7 +33,11 @@ def test_a_wild_value_leaves_the_scaling_alone(make, spoil):
 
 @pytest.mark.parametrize("model", [SAA, EBC])
 def test_a_wild_value_costs_no_accuracy(model, digits):
-    x, y, spoiled = digits.x_train[:3000], digits.y_train[:3000], digits.x_train[:3000].copy()
+    x, y, spoiled = (
+        digits.x_train[:3000],
+        digits.y_train[:3000],
+        digits.x_train[:3000].copy(),
+    )
     with_one_value(spoiled)
     spoiled[9] *= 255
     coders = model(64, seed=0), model(64, seed=0)
@@ -52,7 +56,9 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant(dtype):
     coders = [SAA(6, scaling="feature", seed=0) for _ in range(2)]
     for coder, rows in zip(coders, (exact, rounded), strict=True):
         coder.adapt(rows)
-    np.testing.assert_allclose(coders[1].encode(rounded), coders[0].encode(exact), atol=1e-4)
+    np.testing.assert_allclose(
+        coders[1].encode(rounded), coders[0].encode(exact), atol=1e-4
+    )
 
 
 def test_a_coder_accepts_its_own_training_rows():
@@ -74,7 +80,9 @@ def test_a_sorted_stream_is_scaled_as_a_whole():
     whole, streamed = SAA(4), SAA(4)
     whole.adapt(x)
     streamed.adapt(Loader())
-    np.testing.assert_allclose(*(c.encoder_steps()[0].scale for c in (whole, streamed)), rtol=1e-5)
+    np.testing.assert_allclose(
+        *(c.encoder_steps()[0].scale for c in (whole, streamed)), rtol=1e-5
+    )
 
 
 def test_errors_are_in_the_units_that_the_coder_learns_in():
@@ -93,7 +101,11 @@ def test_other_tables_are_read_as_pandas_is(library):
     module = pytest.importorskip(library)
     make = module.from_pandas if library == "polars" else module.table
     features = ks.sklearn.SparseFeatures(eager(SAA(4)), epochs=1).fit(make(frame))
-    np.testing.assert_array_equal(features.transform(make(frame)), features.transform(frame))
-    np.testing.assert_array_equal(features.coder_.encode(make(frame)), features.transform(frame))
+    np.testing.assert_array_equal(
+        features.transform(make(frame)), features.transform(frame)
+    )
+    np.testing.assert_array_equal(
+        features.coder_.encode(make(frame)), features.transform(frame)
+    )
     with pytest.raises(ValueError, match="in that order"):
         features.coder_.encode(make(frame[list("cba")]))

@@ -114,6 +114,18 @@ def test_forward_top_k_bounds_the_active_units():
     assert np.count_nonzero(coder.encode(X), axis=1).max() == 3
 
 
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+def test_sparse_codes_hold_every_kept_unit_and_decode(activation):
+    coder = adapted(
+        SAA(20, ks.rules.TopK(10), activation=activation, sparsify="forward"), X
+    )
+    codes = coder.encode(X, sparse=True)
+    assert (codes.getnnz(axis=1) == 10).all()
+    np.testing.assert_allclose(
+        coder.decode(codes), coder.predict(X, verbose=0), atol=1e-4
+    )
+
+
 def test_encoder_and_decoder_are_layers_that_save(tmp_path):
     coder = adapted(SAA(6, tied=True), X)
     model = keras.Sequential([keras.Input((10,)), coder.encoder, coder.decoder])

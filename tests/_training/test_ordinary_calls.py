@@ -43,7 +43,10 @@ def test_single_batches_learn_at_the_learning_rate(make):
         coder.fit(X, batch_size=4, verbose=0)
         before = [array(v) for v in coder.learned()]
         coder.train_on_batch(*arguments)
-        moves = [abs(array(v) - b).max() for v, b in zip(coder.learned(), before, strict=True)]
+        moves = [
+            abs(array(v) - b).max()
+            for v, b in zip(coder.learned(), before, strict=True)
+        ]
         assert max(moves) > 0.3 * coder.learning_rate
     assert coder.test_on_batch(X) == coder.evaluate(X, verbose=0)
 
@@ -52,7 +55,10 @@ def test_single_batches_learn_at_the_learning_rate(make):
 def test_packed_arguments_mean_what_they_do_in_keras(make):
     plain, packed = eager(make()), eager(make())
     expected = plain.fit(X, validation_data=(OTHER, OTHER), verbose=0).history
-    assert packed.fit((X, X), validation_data=[OTHER, OTHER], verbose=0).history == expected
+    assert (
+        packed.fit((X, X), validation_data=[OTHER, OTHER], verbose=0).history
+        == expected
+    )
     assert_same_weights(plain.get_weights(), packed.get_weights())
     with pytest.raises(ValueError, match="its own loss"):
         plain.compile("adam", "mse")
@@ -83,7 +89,9 @@ def test_a_stack_treats_callbacks_as_a_stock_model_would(tmp_path):
     path.write_text("an earlier, better model")
     own.best = 3.0
     watchers = [
-        callbacks.ModelCheckpoint(path, "loss", save_best_only=True, initial_value_threshold=1e-9),
+        callbacks.ModelCheckpoint(
+            path, "loss", save_best_only=True, initial_value_threshold=1e-9
+        ),
         callbacks.EarlyStopping("loss", 1e9, start_from_epoch=3),
         own,
     ]
@@ -105,7 +113,9 @@ def test_test_hooks_see_every_batch(make):
 @every_coder
 def test_averaged_weights_are_swapped_in_for_validation(make):
     def losses(*watchers):
-        coder = eager(make(), keras.optimizers.Adam(0.05, use_ema=True, ema_momentum=0.9))
+        coder = eager(
+            make(), keras.optimizers.Adam(0.05, use_ema=True, ema_momentum=0.9)
+        )
         options = {"validation_data": OTHER, "callbacks": watchers, "verbose": 0}
         return coder.fit(X, batch_size=8, **options).history
 
@@ -117,7 +127,9 @@ def test_averaged_weights_are_swapped_in_for_validation(make):
 @pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="too old")
 @every_coder
 def test_several_optimizers_are_refused(make):
-    several = keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(keras.optimizers.SGD()))
+    several = keras.optimizers.MultiOptimizer(
+        keras.optimizers.OptimizerMap(keras.optimizers.SGD())
+    )
     with pytest.raises(ValueError, match="one optimizer"):
         make().compile(several)
 

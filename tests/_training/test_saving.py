@@ -1,7 +1,19 @@
 import keras
 import numpy as np
 import pytest
-from helpers import EBC, SAA, assert_same_weights, matrices, run_python, table
+from helpers import (
+    CONV,
+    EBC,
+    PATCHES,
+    PROTOTYPES,
+    SAA,
+    Stack,
+    array,
+    assert_same_weights,
+    eager,
+    run_python,
+    table,
+)
 
 import keras_sparse as ks
 
@@ -32,24 +44,49 @@ UNUSUAL = {
         "encoder_rate": 2.0,
         "topography": (3, 3),
     },
+    CONV: {
+        "rate": 0.5,
+        "kernel_size": 3,
+        "pool_size": 2,
+        "rank": 1,
+        "weight_decay": 0.1,
+    },
+    PROTOTYPES: {"rate": 0.2, "components": 4, "whitening": 0.5},
+    PATCHES: {"patch_size": 3, "rate": 0.3, "cells": 2, "rank": 1},
+    Stack: {
+        "patch_size": [3, None],
+        "pool_size": 3,
+        "rank": 1,
+        "upper_sparsity": 2.0,
+        "prune": True,
+        "end_to_end_epochs": 1,
+    },
 }
 
 
-@pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.parametrize("model", UNUSUAL)
 def test_every_option_survives_and_a_fit_at_rate_zero_changes_nothing(model, tmp_path):
-    coder = model(9, **SHARED, **UNUSUAL[model])
-    coder.fit(X, verbose=0)
+    def size():
+        return [SAA(4), PROTOTYPES(9)] if model is Stack else 9
+
+    x, options = X.reshape(24, 20, 2), SHARED | UNUSUAL[model]
+    if model is Stack:
+        del options["scaling"], options["learning_rate"]
+    coder = eager(model(size(), **options))
+    coder.fit(x, verbose=0)
     coder.save(tmp_path / "coder.keras")
     loaded = keras.models.load_model(tmp_path / "coder.keras")
     assert loaded.get_config() == coder.get_config()
-    defaults = model(9).get_config()
-    assert all(loaded.get_config()[k] != defaults[k] for k in SHARED | UNUSUAL[model])
-    np.testing.assert_array_equal(loaded.encode(X), coder.encode(X))
+    defaults = model(size()).get_config()
+    assert all(loaded.get_config()[name] != defaults[name] for name in options)
+    np.testing.assert_array_equal(loaded.encode(x), coder.encode(x))
 
     loaded.optimizer.learning_rate = 0.0
-    loaded.fit(2 * X, verbose=0)
-    assert_same_weights(matrices(loaded), matrices(coder))
-    assert_same_weights(loaded.encoder_steps()[0][:2], coder.encoder_steps()[0][:2])
+    loaded.fit(1.2 * x, verbose=0)
+    for stage, known in zip(loaded.stages, coder.stages, strict=True):
+        learned = ([array(v) for v in c.learned()] for c in (stage, known))
+        assert_same_weights(*learned, atol=1e-6)
+        assert_same_weights(stage.encoder_steps()[0][:2], known.encoder_steps()[0][:2])
 
 
 def test_tied_coder_continues_in_a_new_process(tmp_path):

@@ -2,16 +2,25 @@
 
 import inspect
 import json
+import re
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from helpers import CODERS, images, run_python
+from helpers import CODERS, array, images, run_python
 
 import keras_sparse as ks
 
 # In batches of 8, the last one is a single row.
 X, Y = images(17, (8, 8, 1)), np.arange(17) % 2
+# The coder that the manual's "Adding a model" defines, run as it stands there.
+MANUAL = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
+(PROGRAM,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+DEFINITION, manual = PROGRAM.split("\n\n\nx = ")[0], {}
+exec(DEFINITION, manual)
+DOCUMENTED = {"ShrinkingCoder": lambda: manual["ShrinkingCoder"](5, 0.2, seed=0)}
+MODELS = [*CODERS, *DOCUMENTED, "network"]
 PARTS = {
     "MaskingNoise": lambda: ks.layers.MaskingNoise(0.2, value=0.5, seed=1),
     "RandomElasticDistortion": lambda: ks.layers.RandomElasticDistortion(2, 1, seed=1),
@@ -71,7 +80,7 @@ def trained(name, mode, folder):
     keras.utils.set_random_seed(0)
     keras.config.set_dtype_policy(policy)
     try:
-        model = network() if name == "network" else CODERS[name]()
+        model = network() if name == "network" else (CODERS | DOCUMENTED)[name]()
     finally:
         keras.config.set_dtype_policy("float32")
     if name == "network":
@@ -94,7 +103,7 @@ def outputs(model, x):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("snapshots")
-    return {name: trained(name, "graph", folder) for name in [*CODERS, "network"]}
+    return {name: trained(name, "graph", folder) for name in MODELS}
 
 
 def test_nothing_public_is_missing_from_this_file():
@@ -110,9 +119,9 @@ def test_nothing_public_is_missing_from_this_file():
     assert exported == {*CODERS, *PARTS, *CALLBACKS, *COVERED_OTHERWISE}
 
 
-@pytest.mark.parametrize("name", CODERS | PARTS)
+@pytest.mark.parametrize("name", CODERS | DOCUMENTED | PARTS)
 def test_the_config_is_whole_and_survives_json(name):
-    made = (CODERS | PARTS)[name]()
+    made = (CODERS | DOCUMENTED | PARTS)[name]()
     text = json.dumps(keras.saving.serialize_keras_object(made))
     copy = keras.saving.deserialize_keras_object(json.loads(text))
     assert type(copy).__name__ == name
@@ -124,15 +133,15 @@ def test_the_config_is_whole_and_survives_json(name):
 
 
 @pytest.mark.parametrize("mode", list(MODES)[1:])
-@pytest.mark.parametrize("name", [*CODERS, "network"])
+@pytest.mark.parametrize("name", MODELS)
 def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
     (expected, usual), (model, logs) = models[name], trained(name, mode, tmp_path)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
     assert len(logs) == len(usual)
     # XLA draws other noise, and bfloat16 can change which unit wins.
-    noisy = name in ("SparseAutoAssociator", "Stack", "network")
+    noisy = name in ("SparseAutoAssociator", "PatchCoder", "Stack", "network")
     exact = mode == "eager" or (mode == "jit" and not noisy)
-    assert logs["loss"] == pytest.approx(usual["loss"], rel=1e-3 if exact else 0.25)
+    assert logs["loss"] == pytest.approx(usual["loss"], rel=1e-3 if exact else 0.05)
     found = outputs(model, X)
     if exact:
         # Rounding can decide whether a first, tiny step of the code search is taken.
@@ -156,7 +165,30 @@ for path in folder.glob("*.keras"):
 """
     # Each backend's files are opened by another, so every one writes for some other.
     other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
-    run_python(code, tmp_path, KERAS_BACKEND=other)
+    run_python(DEFINITION + code, tmp_path, KERAS_BACKEND=other)
     for name, (model, _) in models.items():
         loaded = np.load(tmp_path / f"{name}.npy")
         np.testing.assert_allclose(loaded, outputs(model, X), atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("name", CODERS | DOCUMENTED)
+def test_every_coder_has_every_method_and_one_description(models, name):
+    coder = models[name][0]
+    codes = coder.encode(X)
+    np.testing.assert_allclose(
+        coder.decode(codes), coder.predict(X, verbose=0), atol=1e-4
+    )
+    assert coder.reconstruction_error(X).shape == (17,)
+    assert coder.encode(X, sparse=True).nnz == coder.active(codes).sum()
+    assert coder.top_rows(X, 2).shape == (coder.units, 2)
+    assert np.isfinite(
+        [coder.get_filters().sum(), coder.get_filters(decoder=True).sum()]
+    ).all()
+    assert coder.clone(seed=9).get_config()["seed"] == 9
+    net = ks.transfer.classifier(coder, 2)
+    described = keras.Model(net.input, net.get_layer("codes").output)
+    np.testing.assert_allclose(array(described(X)), codes, atol=1e-4)
+
+
+def test_a_new_coder_takes_under_60_lines():
+    assert len(DEFINITION.splitlines()) < 60

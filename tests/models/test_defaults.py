@@ -42,7 +42,7 @@ def quality(model, x, units, epochs):
 def test_defaults_learn(model, data):
     unexplained, active, dead = quality(model, *data())
     assert unexplained < 0.35
-    assert 0.02 < active < 0.5
+    assert 0.02 < active < 0.2
     assert dead <= 0.05
 
 
@@ -53,3 +53,12 @@ def test_scale_and_offset_do_not_matter(model):
     assert unexplained < 0.35
     assert dead <= 0.05
     assert quality(model, 255 * x + 1000, *settings) == pytest.approx(plain, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "load", [sklearn.datasets.load_digits, sklearn.datasets.load_diabetes]
+)
+def test_small_data_gets_sparse_codes(load):
+    unexplained, active, _ = quality(SAA, load().data, 64, 10)
+    assert unexplained < 0.35
+    assert active <= 0.2

@@ -15,7 +15,9 @@ LAYOUTS = {
     "oblongs": ((10, 14, 2), (3, 5), (2, 4)),
     "volumes": ((6, 8, 6, 1), (3, 1, 3), (2, 2, 1)),
 }
-layouts = pytest.mark.parametrize(("shape", "size", "pool"), LAYOUTS.values(), ids=LAYOUTS)
+layouts = pytest.mark.parametrize(
+    ("shape", "size", "pool"), LAYOUTS.values(), ids=LAYOUTS
+)
 
 
 def slide(function, x, size, strides):
@@ -49,7 +51,9 @@ def test_a_convolutional_coder(shape, size, pool, tmp_path):
     edges = [(0, 0), *((side // 2,) * 2 for side in size), (0, 0)]
     padded = np.pad((x - scale.offset) / scale.scale, edges)
     maps = slide(lambda w: np.tensordot(w, filters.kernel, len(shape)), padded, size, 1)
-    expected = max_pool(maps + filters.bias, pool, np.maximum(1, np.floor_divide(pool, 2)))
+    expected = max_pool(
+        maps + filters.bias, pool, np.maximum(1, np.floor_divide(pool, 2))
+    )
     np.testing.assert_allclose(coder.encode(x), np.maximum(expected, 0), atol=1e-4)
     assert_travels(coder, x, tmp_path)
 

@@ -72,7 +72,9 @@ def steps_taken(coder, optimizer, rate):
     before = [array(v) for v in net.trainable_weights]
     net.train_on_batch(X, Y)
     moves = [array(v) - b for v, b in zip(net.trainable_weights, before, strict=True)]
-    return [np.concatenate([m.ravel() for m in part]) for part in (moves[:-2], moves[-2:])]
+    return [
+        np.concatenate([m.ravel() for m in part]) for part in (moves[:-2], moves[-2:])
+    ]
 
 
 def assert_paced(coder, optimizer):
@@ -99,6 +101,8 @@ def test_encoder_rate_reaches_an_encoder_network(optimizer):
 def test_a_lower_forward_rule_starts_no_plain_network():
     stack = Stack([SAA(6, ks.rules.TopK(2), sparsify="forward"), SAA(4)])
     stack.adapt(table())
-    model = keras.Sequential([keras.Input((10,)), layers.Dense(6, "tanh"), layers.Dense(4)])
+    model = keras.Sequential(
+        [keras.Input((10,)), layers.Dense(6, "tanh"), layers.Dense(4)]
+    )
     with pytest.raises(ValueError, match="sparsify='forward'"):
         ks.transfer.initialize(model, stack)

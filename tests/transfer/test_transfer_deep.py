@@ -85,8 +85,14 @@ def test_both_layers_give_the_pre_activation_times_the_gain(coder, net, sample):
 def test_another_activation_is_made_up_for(coder, activation):
     model = convnet(layers.MaxPooling2D(2), activation=activation)
     gain = ks.transfer.initialize(model, coder, X)["conv_2"]
-    pair = output_of(model, "conv_2").ravel(), gain * top_pre_activation(coder).ravel()
-    assert np.corrcoef(*pair)[0, 1] > 0.85
+    wanted = gain * top_pre_activation(coder)
+    made_up = np.mean((output_of(model, "conv_2") - wanted) ** 2)
+    # The control has the weights that suit a ReLU.
+    relu = convnet(layers.MaxPooling2D(2), activation="relu")
+    ks.transfer.initialize(relu, coder, X)
+    model.set_weights(relu.get_weights())
+    assert made_up < 0.9 * np.mean((output_of(model, "conv_2") - wanted) ** 2)
+    assert made_up < 0.3 * wanted.var()
 
 
 def test_a_mismatch_in_any_layer_changes_nothing(coder):

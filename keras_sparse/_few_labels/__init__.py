@@ -1,0 +1,8 @@
+"""The closed-form steps from an encoder's codes to classes, clusters and typical rows."""
+
+from keras_sparse._few_labels._clusters import k_means, typical_rows
+from keras_sparse._few_labels._embedding import embed
+from keras_sparse._few_labels._encoder import Encoder, runner
+from keras_sparse._few_labels._head import fit_head
+
+__all__ = ["Encoder", "embed", "fit_head", "k_means", "runner", "typical_rows"]
