@@ -19,38 +19,19 @@ keras.utils.set_random_seed(args.seed)
 data = ks.datasets.load("mnist_sample")
 order = np.random.default_rng(args.seed).permutation(len(data.y_train))
 few = np.concatenate([order[data.y_train[order] == digit][:10] for digit in range(10)])
+images = data.x_train[: 256 if args.quick else None]
 
+print(f"Learning patches from {len(images):,} digits, without their labels")
+coder = ks.models.PatchCoder(16) if args.quick else ks.models.PatchCoder()
+coder.fit(images)
+atoms = coder.get_filters(decoder=True)[-128:]
+ks.plots.filters(atoms, title="Patches").savefig(args.output / "patches.png")
 
-def new_stack() -> ks.models.Stack:
-    stages = [ks.models.ConvAutoAssociator((32, 128)), ks.models.PrototypeCoder(1024)]
-    return ks.models.Stack(stages)
+print(f"\nFitting a classifier to {len(few)} labels")
+x, y = data.x_train[few], data.y_train[few]
+ks.transfer.fit_classifier(coder, x, y, images).save(args.output / "classifier.keras")
+net = keras.models.load_model(args.output / "classifier.keras")
 
-
-def error(net: keras.Model) -> float:
-    return 1 - net.evaluate(data.x_test, data.y_test, 500, verbose=0)[1]
-
-
-print(f"Pretraining on {len(data.x_train):,} digits, without their labels")
-stack = new_stack()
-stack.fit(data.x_train[: 256 if args.quick else None], epochs=1 if args.quick else 6)
-ks.plots.filters(stack.coders[0], decoder=True).savefig(args.output / "strokes.png")
-
-print(f"\nTraining the same network twice, on {len(few)} labels")
-untrained = new_stack()
-untrained.adapt(data.x_train)
-nets = {
-    # Random filters have nothing to keep, so they get to learn faster.
-    "from scratch": ks.transfer.classifier(untrained, 10, encoder_rate=0.3),
-    "pretrained": ks.transfer.classifier(stack, 10),
-}
-for net in nets.values():
-    net.fit(
-        data.x_train[few], data.y_train[few], 25, 1 if args.quick else 60, verbose=0
-    )
-nets["pretrained"].save(args.output / "classifier.keras")
-nets["saved and loaded"] = keras.models.load_model(args.output / "classifier.keras")
-
-print(f"Error on {len(data.x_test):,} test digits, one run")
-for start, net in nets.items():
-    print(f"  {start:<20}{error(net):.2%}")
-print(f"Saved strokes.png and classifier.keras in {args.output}")
+error = np.mean(net.predict(data.x_test, verbose=0).argmax(axis=1) != data.y_test)
+print(f"\nError on {len(data.x_test):,} test digits, one run: {error:.2%}")
+print(f"Saved patches.png and classifier.keras in {args.output}")

@@ -37,7 +37,7 @@ class Scale(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """A product with `(*row_shape, units)` filters; given a `padding`, a convolution."""
+    """A product with `(*row_shape, units)` filters; given `padding`, a convolution."""
 
     kernel: np.ndarray
     bias: np.ndarray
@@ -241,7 +241,7 @@ def width(steps: Sequence[Any]) -> int:
 
 
 def similarities(centres: np.ndarray, sharpness: float) -> list[Step]:
-    """Return the steps from a unit vector to `exp(sharpness * (cosine - 1))` with each."""
+    """Return the steps to `exp(sharpness * (cosine - 1))` with each centre."""
     products = Affine(centres.T, np.zeros(len(centres)))
     return [products, Activation("exponential", sharpness, sharpness)]
 

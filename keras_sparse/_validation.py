@@ -27,7 +27,7 @@ def integer(name: str, value: object, minimum: int = 1) -> int:
 
 def sizes(name: str, value: Any, rank: int, minimum: int = 1) -> tuple[int, ...]:
     """Return one integer for each of `rank` axes, from one for all or one each."""
-    values = value if np.iterable(value) else [value] * rank
+    values: Any = value if np.iterable(value) else [value] * rank
     if len(values) != rank:
         raise refuse(name, f"an integer, or {rank}: one per axis", value)
     return tuple(integer(name, size, minimum) for size in values)

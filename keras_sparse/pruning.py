@@ -67,7 +67,7 @@ def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCode
 
 
 def _survey(coder: Coder, encode: Callable, x: _data.Rows, threshold: Any) -> tuple:
-    """Return the indices of the units that fire, all units' mean codes, and a sample."""
+    """Return the units that fire, all units' mean codes, and a sample."""
     width = max(coder.units, math.prod(x.shape))
     count = min(SAMPLE_ROWS, max(64, SAMPLE_VALUES // width))
     early = [x.sample(count)] if x.one_shot else []

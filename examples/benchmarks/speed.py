@@ -142,10 +142,11 @@ def one_row(x: np.ndarray) -> Jobs:
     def each(method: Callable) -> Callable:
         return lambda rows: [method(row[None]) for row in rows]
 
-    predict = functools.partial(coder.predict, verbose=0)
+    x = x.reshape(-1, *coder.row_shape)
+    predict = functools.partial(coder.encoder.predict, verbose=0)
     return {
         "ours": rate(each(coder.encode), x[:200]),
-        "predict": rate(each(predict), x[:10]),
+        "stock predict": rate(each(predict), x[:10]),
     }
 
 

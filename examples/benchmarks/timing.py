@@ -14,11 +14,12 @@ import numpy as np
 import keras_sparse as ks
 
 sys.path.append(str(Path(__file__).parents[1]))
-from papers.experiment import Results, parser, print_table, spread
+from papers.experiment import Results, error, parser, print_table, spread
 
 __all__ = [
     "Results",
     "digits",
+    "error",
     "medians",
     "parser",
     "peak_flops",

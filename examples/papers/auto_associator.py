@@ -99,7 +99,7 @@ class Study:
             config.pop("fine_tune_rate"), steps
         )
 
-        def error(coder: ks.models.DenseCoder) -> float:
+        def error(coder: ks.models.Coder) -> float:
             keras.utils.set_random_seed(config["seed"])
             net = ks.transfer.classifier(coder, 10, learning_rate=rate)
             net.fit(x, y, BATCH_SIZE, self.epochs, verbose=0)

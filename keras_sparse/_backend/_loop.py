@@ -86,7 +86,9 @@ class StepLoop:
     def _eagerly(self, arrays: tuple, steps: int) -> Tensor:
         without_gradients: Callable = contextlib.nullcontext
         if BACKEND == "torch":
-            from torch import no_grad as without_gradients
+            import torch
+
+            without_gradients = torch.no_grad
         with without_gradients():
             for index in range(steps):
                 self._step_on(*(ops.convert_to_tensor(a[index]) for a in arrays))

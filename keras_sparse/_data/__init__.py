@@ -56,7 +56,7 @@ def _holds_rows(part: Any) -> bool:
 
 
 def read_packed(x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
-    """As `read`, where `x` may also be Keras's `(x, y, sample_weight)`, or its start."""
+    """As `read`, where `x` may also be Keras's `(x, y, sample_weight)`, or less."""
     if isinstance(x, list | tuple) and 0 < len(x) <= 3 and _holds_rows(x[0]):
         given = zip(unpack(x), (None, y, sample_weight), strict=True)
         x, y, sample_weight = (a if b is None else b for a, b in given)

@@ -28,7 +28,7 @@ def label_array(y: Any) -> np.ndarray:
 
 
 def class_indices(y: Any, names: Sequence[Any]) -> np.ndarray:
-    """Return each label's place among `names`. Beside names in words, numbers are places."""
+    """Return each label's place in `names`. Among words, a number is a place."""
     labels = label_array(y)
     if labels.ndim == 2:
         is_one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
@@ -52,7 +52,7 @@ def class_indices(y: Any, names: Sequence[Any]) -> np.ndarray:
 
 
 def named_classes(y: Any) -> tuple[list[Any], np.ndarray]:
-    """Return the sorted names of two classes or more, and each label's place among them."""
+    """Return the sorted names of two or more classes, and each label's place."""
     labels = label_array(y)
     if labels.ndim == 2:
         labels = class_indices(labels, range(labels.shape[1]))

@@ -14,7 +14,7 @@ MANY_ROWS = 16
 
 
 def peaks_of(rows: np.ndarray) -> np.ndarray:
-    """Return the rows' largest magnitudes, leaving out blank rows, which fit any scale."""
+    """Return the rows' largest magnitudes, but for blank rows, which fit any scale."""
     peaks = np.abs(rows).reshape(len(rows), -1).max(axis=1)
     return peaks[peaks > 0]
 
@@ -41,7 +41,7 @@ class Profile(NamedTuple):
     columns: list[str] | None = None
 
     def mismatch(self, rows: Rows) -> str | None:
-        """Say how the scale of `rows` differs, if it does. Other columns are refused."""
+        """Say how the scale of `rows` differs, if so. Other columns are refused."""
         if rows.columns and self.columns and rows.columns != list(self.columns):
             raise ValueError(
                 f"The columns must be {list(self.columns)}, in that order, as in "

@@ -10,7 +10,7 @@ from keras_sparse._data._profile import peaks_of
 from keras_sparse._data._rows import Rows
 
 # A value is wild if it is this many times further from its column's median than all
-# but a twentieth of the rows get. Normal noise never is, and an exponential tail hardly.
+# but a twentieth of the rows get. Normal noise never is, an exponential tail hardly.
 WILD, USUAL_SHARE = 10.0, 0.95
 SAMPLE_ROWS, SAMPLE_VALUES = 2048, 2**21
 

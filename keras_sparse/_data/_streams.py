@@ -135,7 +135,7 @@ class StreamRows(Rows):
         return (unpack(batch)[1] for batch in itertools.islice(self._look(), count))
 
     def mapped(self, function: Callable) -> Any:
-        """Return the stream for a stock model, with `function` applied to each batch."""
+        """Return the stream for a stock model, with `function` on each batch."""
         if self.one_shot:
             return (function(batch) for batch in self._read())
         return _Mapped(self, function)

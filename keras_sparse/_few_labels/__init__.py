@@ -1,4 +1,4 @@
-"""The closed-form steps from an encoder's codes to classes, clusters and typical rows."""
+"""The closed-form steps from codes to classes, clusters and typical rows."""
 
 from keras_sparse._few_labels._clusters import k_means, typical_rows
 from keras_sparse._few_labels._embedding import embed

@@ -28,7 +28,7 @@ def _memberships(
 
 
 def typical_rows(points: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return the row nearest to the centre of each of `count` clusters, largest first."""
+    """Return the most central row of each of `count` clusters, largest first."""
     members, cosines = _memberships(points, k_means(points, count, seed, 1))
     order = np.argsort(-cosines, kind="stable")
     clusters, first = np.unique(members[order], return_index=True)

@@ -20,7 +20,7 @@ from keras_sparse._training._logs import Progress
 
 # The most unlabelled rows that are used, and pairs of a row and a view of each kind.
 POOL_ROWS, PAIRS = 30_000, 15_000
-# The rows that the principal axes come from, within so many values, and views are tried on.
+# The rows for the principal axes, within so many values, and to try views on.
 AXES_ROWS, SAMPLE_VALUES, TRIAL_ROWS = 5000, 2**27, 1500
 # Where rows are few, each is seen in up to so many views.
 MOST_REPEATS = 12
@@ -55,7 +55,7 @@ def embed(
     unlabelled: _data.Rows | None,
     verbose: Any = 0,
 ) -> Embedding:
-    """Learn the map from either kind of rows, or both. The classes only make choices."""
+    """Learn the map from either kind of rows, or both. Classes only make choices."""
     return _Learner(encoder, labelled, classes, unlabelled, verbose).run()
 
 
@@ -94,6 +94,10 @@ def _moments(rows: np.ndarray) -> np.ndarray:
     return rows.T @ rows / len(rows)
 
 
+def _changes(pairs: list[tuple], lift: Callable) -> Any:
+    return sum(weight * _moments(lift(a) - lift(b)) for weight, a, b in pairs)
+
+
 class _Learner:
     """One run of `embed`."""
 
@@ -118,7 +122,7 @@ class _Learner:
         )
 
     def _draw(self, count: int, repeat: bool = False) -> Iterator[np.ndarray]:
-        """Yield `count` rows, unlabelled ones first. To `repeat` is to crop them anew."""
+        """Yield `count` rows, unlabelled ones first. To `repeat` is to crop anew."""
         own = min(count, self.count)
         known = min(count - own, self.labelled.count if self.labelled else 0)
         turns = (
@@ -157,7 +161,7 @@ class _Learner:
         choices["views"] = views = self._choose_views(judged)
         points, pairs = self._pairs(views)
         if pairs:
-            changes = sum(weight * _moments(a - b) for weight, a, b in pairs)
+            changes = _changes(pairs, np.asarray)
             options = [round(s / len(pairs[0][1]), 3) for s in SHRINKAGES]
             shrinkage = self.judge.choose(
                 options, lambda s: _slow_products(judged, changes, s)
@@ -180,10 +184,8 @@ class _Learner:
         if pairs and len(points) >= 250 * ROWS_PER_CENTRE:
             bend = self._bend(points, pairs)
             bent = runner(bend, points.shape[1:])
-            options = [bent(known[self.judge.rows]), known[self.judge.rows]]
-            if is_bent := self.judge.choose(
-                [True, False], lambda on: gram(options[not on])
-            ):
+            ways = {True: bent(known[self.judge.rows]), False: known[self.judge.rows]}
+            if is_bent := self.judge.choose(ways, lambda on: gram(ways[on])):
                 steps, known, points = steps + bend, bent(known), bent(points)
         choices |= {"second_projection": is_bent, "unlabelled_rows": self.count}
         return Embedding(steps, known, points[: self.count], choices)
@@ -213,7 +215,7 @@ class _Learner:
         ], features.choices
 
     def _choose_views(self, judged: np.ndarray) -> list[str]:
-        """Start from the views that the data is symmetric under, and let the labels object."""
+        """Start from the data's own symmetries, and let the labels object."""
         found: dict[str, list] = {name: [] for name in self.views}
         for rows in (
             self._each("Trying views", self._draw(TRIAL_ROWS, True)) if found else ()
@@ -234,7 +236,7 @@ class _Learner:
                 len(moves), self.count + (self.labelled.count if self.labelled else 0)
             )
             is_symmetric = name not in _views.EXACT or drift < ASYMMETRY + chance
-            # Left from right, or red from green, may be what one label a class is about.
+            # Left from right, or red from green, may be what the classes are about.
             if name == "crop" or (
                 is_symmetric and (self.judge.can_tell or not self.labelled)
             ):
@@ -243,7 +245,9 @@ class _Learner:
         def products(names: list[str]) -> np.ndarray:
             if not names:
                 return gram(judged)
-            return _slow_products(judged, sum(changes[name] for name in names), 1.0)
+            return _slow_products(
+                judged, np.sum([changes[name] for name in names], 0), 1.0
+            )
 
         for name in reversed(self.views):
             toggled = [n for n in self.views if (n in chosen) != (n == name)]
@@ -251,7 +255,7 @@ class _Learner:
         return chosen
 
     def _pairs(self, views: list[str]) -> tuple[np.ndarray, list[tuple]]:
-        """Return all rows' components, and a weight, rows and views for each kind of view."""
+        """Return all rows' components, and for each kind a weight, rows and views."""
         exact = [name for name in views if name in _views.EXACT]
         total = min(
             POOL_ROWS, self.count + (self.labelled.count if self.labelled else 0)
@@ -268,10 +272,10 @@ class _Learner:
                 viewed = self.project(self._view(rows[:size], loose + flips))
                 kinds[1.0].append((found[:size], viewed))
             if exact:
-                flips = self.random.permutation(exact)[
+                some = self.random.permutation(exact)[
                     : self.random.integers(len(exact)) + 1
                 ]
-                viewed = self.project(self._view(rows[-size:], list(flips)))
+                viewed = self.project(self._view(rows[-size:], list(some)))
                 kinds[EXACT_WEIGHT].append((found[-size:], viewed))
         pairs = [
             (w, *map(np.concatenate, zip(*p, strict=True)))
@@ -292,7 +296,7 @@ class _Learner:
         lifted -= (mean := lifted.mean(axis=0))
         spread = _moments(lifted)
         del lifted
-        changes = sum(weight * _moments(lift(a) - lift(b)) for weight, a, b in pairs)
+        changes = _changes(pairs, lift)
         axes = _slow_axes(spread, changes, 1.0, BENT_AXES)
         second = [*near, _steps.Affine(axes, -mean @ axes), _steps.Normalise()]
         return [_steps.Branches([[], second]), _steps.Normalise()]

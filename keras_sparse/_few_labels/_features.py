@@ -37,8 +37,8 @@ class Features:
         sides = codes.shape[1:-1]
         grids = dict.fromkeys(tuple(min(n, side) for side in sides) for n in GRIDS)
         products = functools.cache(self._products)
-        grid = judge.choose(grids, lambda grid: sum(products(grid, True)))
-        root = judge.choose([True, False], lambda root: sum(products(grid, root)))
+        grid = judge.choose(grids, lambda grid: products(grid, True).sum(0))
+        root = judge.choose([True, False], lambda root: products(grid, root).sum(0))
 
         weights = np.ones(len(encoder.groups))
         for place in np.eye(len(weights)) if len(weights) > 1 else ():
@@ -65,7 +65,7 @@ class Features:
         )
 
     def _standard(self, grid: tuple, root: bool) -> tuple[np.ndarray, ...]:
-        """Return `(rows, cells, units)` at their scale, with its mean and its spread."""
+        """Return `(rows, cells, units)` at their scale, with its mean and spread."""
         rows = runner(self._steps(grid, root), self._codes.shape[1:])(self._codes)
         rows = rows.reshape(len(rows), -1, self._codes.shape[-1])
         rows -= (mean := rows.mean(axis=0))
@@ -76,8 +76,8 @@ class Features:
         rows /= spread
         return rows, mean, spread
 
-    def _products(self, grid: tuple, root: bool) -> list[np.ndarray]:
+    def _products(self, grid: tuple, root: bool) -> np.ndarray:
         """Return each branch's part in the inner products of the judge's rows."""
         rows = self._standard(grid, root)[0][: self._count]
         parts = np.split(rows, np.cumsum(self._encoder.groups)[:-1], axis=-1)
-        return [gram(part.reshape(len(rows), -1)) for part in parts]
+        return np.array([gram(part.reshape(len(rows), -1)) for part in parts])

@@ -35,7 +35,7 @@ def neighbour_graph(points: np.ndarray) -> Any:
 
 
 def spread(graph: Any, scores: np.ndarray, reach: float, steps: int = 20) -> np.ndarray:
-    """Solve `(1 - reach * graph) y = scores`, for all columns, by conjugate gradients."""
+    """Solve `(1 - reach * graph) y = scores`, by conjugate gradients."""
     rest = scores.astype("float32")
     found, direction, size = np.zeros_like(rest), rest.copy(), np.vecdot(rest.T, rest.T)
     goal = 1e-4 * size
@@ -52,7 +52,7 @@ def spread(graph: Any, scores: np.ndarray, reach: float, steps: int = 20) -> np.
 
 
 def soft_labels(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return sharpened probabilities whose means are the classes' `shares` (Sinkhorn)."""
+    """Return sharpened probabilities whose means are the `shares` (Sinkhorn)."""
     labels = softmax(SHARPENING * scores / (scores.std(axis=1, keepdims=True) + 1e-20))
     factors = np.ones(len(shares), "float32")
     for _ in range(20):

@@ -76,7 +76,7 @@ class Kernel:
 def teach_itself(
     kernel: Kernel, graph: Any, weights: np.ndarray, reach: float, shares: np.ndarray
 ) -> np.ndarray:
-    """Return the weights that fit the soft labels which `weights` and the graph give."""
+    """Return the weights that fit the soft labels from `weights` and the graph."""
     for _ in range(ROUNDS):
         scores = kernel.scores(weights)
         scores = _graph.spread(graph, scores - shares, reach)
@@ -85,7 +85,7 @@ def teach_itself(
 
 
 def _class_shares(scores: np.ndarray, classes: np.ndarray, error: float) -> np.ndarray:
-    """Estimate the classes' shares of all rows: the labels' own, unless these say otherwise."""
+    """Estimate the classes' shares: the labels' own, unless the scores object."""
     counts = np.bincount(classes)
     expected = counts / counts.sum()
     found = np.bincount(scores.argmax(axis=1), minlength=len(counts)) + 1
@@ -158,7 +158,7 @@ def fit_head(
             fits |= {
                 (reach, share): plain + share * (taught - plain) for share in SHARES
             }
-    # Spreading has to prove itself, but for images. It should reach far if labels are few.
+    # Spreading has to prove itself, but for images. It reaches far if labels are few.
     is_few = len(known) <= FEW_LABELS * targets.shape[1]
     usual = (REACHES[0], SHARES[0]) if is_few else (REACHES[-1], SHARES[-1])
     ways = sorted(fits, key=lambda way: way != usual or not trust_graph)
@@ -169,7 +169,7 @@ def fit_head(
         return (scores.argmax(axis=1) != truth) + _judge.losses(scores, truth) / 4
 
     way = _judge.best(ways if folds else ways[:1], loss)
-    report = {
+    report: dict[str, Any] = {
         "sharpness": sharpness,
         "ridge": ridge,
         "spreading": way[0],

@@ -55,7 +55,7 @@ def losses(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def best(options: Iterable[Option], loss: Callable[[Option], np.ndarray]) -> Option:
-    """Return the option with the least loss, but the first unless it is clearly worse."""
+    """Return the first option, or the best if that is clearly better."""
     first, *others = options
     if not others:
         return first

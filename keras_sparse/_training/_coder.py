@@ -54,6 +54,7 @@ class Coder(keras.Model):
 
     # What a model says of itself. "Adding a model" in the manual explains each.
     abilities: frozenset[str] = frozenset()
+    trainable: bool
     remedy = "Lower the learning rate."
     prefers_xla = True
     rank: int | None = None
@@ -138,7 +139,7 @@ class Coder(keras.Model):
         return 0.0
 
     def rest(self) -> Any:
-        """Return the codes that say nothing: a silent unit's, or the mean of dense maps."""
+        """Return the codes that say nothing: a silent unit's, or dense maps' mean."""
         return 0.0
 
     def growth(self) -> float:
@@ -157,7 +158,7 @@ class Coder(keras.Model):
         return self.row_shape
 
     def transfer_rate(self) -> float:
-        """Return how fast a copy of the encoder should learn, relative to a new head."""
+        """Return how fast a copy of the encoder should learn, beside a new head."""
         return 1.0 if self.can("patches") else 0.1
 
     def search_space(self) -> dict[str, Any]:
@@ -215,7 +216,7 @@ class Coder(keras.Model):
         return x
 
     def targets(self, x: Tensor) -> Tensor:
-        """Return what the decoder's layers should give for raw rows: flat and scaled."""
+        """Return what the decoder's layers should give for raw rows, flat."""
         return self._output.targets(x)
 
     def tamed(self, x: Tensor) -> Tensor:
@@ -262,7 +263,7 @@ class Coder(keras.Model):
     def map_rows(
         self, function: Callable, x: Any, *settings: Any
     ) -> Iterator[np.ndarray]:
-        """Check `x`, and yield the compiled `function(block, *settings)` of each block."""
+        """Check `x`, and yield the compiled `function(block, *settings)` of each."""
         rows = self._read(x)
         shape = self._checked(rows, codes_only=function == self.run_encoder)
         return map(
@@ -724,7 +725,7 @@ class Coder(keras.Model):
 
     # Weights.
 
-    def encoder_steps(self) -> list[_steps.Step]:
+    def encoder_steps(self) -> list[Any]:
         """Return what the encoder does, as a list of small steps with plain arrays."""
         self.require()
         return _steps.describe(self._chain())

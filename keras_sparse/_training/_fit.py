@@ -211,7 +211,7 @@ class Fit(Run):
         bar.show(done, self.logs, final=True)
 
     def _settle(self, epoch: int, logs: dict) -> None:
-        """After the user's callbacks: end the phase if its time is up or they say so."""
+        """After the user's callbacks: end the phase if it is due or they say so."""
         model, phase, self.logs = self.model, self.model.training_stage, logs
         early = any(stopper.stopped_epoch for stopper in self.stoppers)
         is_done = early or epoch == phase.epochs[-1]

@@ -34,7 +34,9 @@ class Functions:
         def step(batch: Batch) -> None:
             model.check_target(batch.target is not batch.x)
             if training:
-                batch = Batch(*map(model.tamed, batch[:2]), batch.weights)
+                batch = Batch(
+                    model.tamed(batch.x), model.tamed(batch.target), batch.weights
+                )
             batch = view(batch, training) if view else batch
             (coder.train_batch if training else coder.test_batch)(batch)
 

@@ -105,7 +105,7 @@ class CoderOptimizer(_backend.undocumented.OptimizerWrapper):
         return ops.cast(self.learning_rate, "float32") * self._decay_factor()
 
     def start_epoch(self, epoch: int = 0, epochs: int = 1, steps: Any = None) -> None:
-        """Set the decay from the epoch, so that a resumed fit matches; by default, off."""
+        """Set the decay from the epoch, so that a resumed fit matches, or none."""
         pace = 1 / (epochs * steps) if steps else 0.0
         self.pace.assign(pace)
         self.progress.assign(epoch / epochs - pace)

@@ -75,7 +75,7 @@ class Plan:
             self._cuts.assign(cuts)
 
     def turns(self, first: int) -> Iterator[tuple[Phase, range]]:
-        """Run the solves, and yield each other phase with its epochs from `first` on."""
+        """Run the solves, and yield each other phase with its epochs from `first`."""
         over = first >= self.epochs - sum(map(self._cut, self.stepping))
         if self._cuts is not None and (over or not first):
             self._cuts.assign(np.zeros(self._cuts.shape))

@@ -35,7 +35,7 @@ def _features(coder: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def scale_filters_to_network(coder: Any, rows: _data.Rows) -> None:
-    """Size the first filters for an `encoder_network`'s output, not the scaled input."""
+    """Size the first filters for an `encoder_network`'s output, not the input."""
     if coder.encoder_network is not None and coder.scaling:
         scale = coder.encoder_steps()[0]
         energy = np.mean(np.sum(_features(coder, coder.sample(rows, 256)) ** 2, axis=1))
@@ -58,7 +58,7 @@ def _checked(coder: Any, units: Any) -> np.ndarray:
 
 
 def _remade(coder: Any, values: dict, row_shape: Any, **settings: Any) -> Any:
-    """Return a clone with the same weights, but for `values`: lists of new ones by id."""
+    """Return a clone with the same weights, but for the lists in `values`, by id."""
     copy = coder.clone(**settings)
     copy.build((None, *row_shape))
     copy.feature_names = coder.feature_names if row_shape == coder.row_shape else None

@@ -15,7 +15,7 @@ WEIGHTS = np.array([[0.08, 0.12, 0.08], [0.12, 0.23, 0.12], [0.08, 0.12, 0.08]])
 class Neighbourhood(keras.layers.Layer):
     """Averages each unit with its eight neighbours on a torus of shape `grid`."""
 
-    def __init__(self, grid: tuple[int, int], **kwargs: Any) -> None:
+    def __init__(self, grid: tuple[int, ...], **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.grid = tuple(grid)
         units = np.arange(np.prod(grid)).reshape(grid)

@@ -126,7 +126,9 @@ class SparsifyingLogistic(keras.layers.Layer):
     def load_own_variables(self, store: Any) -> None:
         if self.drop_in and self._unset and len(store.keys()) == 3:
             # Saved by 0.1.0, where no argument meant the paper's settings.
-            store = {key: store[key] for key in "012"} | {"3": np.float32(PAPER)}
+            store = {key: store[key] for key in "012"} | {
+                "3": np.array(PAPER, "float32")
+            }
         super().load_own_variables(store)
         if self.drop_in:
             self.eta, self.beta, self.scale = (float(str(v)) for v in store["3"][...])

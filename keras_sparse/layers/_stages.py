@@ -47,7 +47,7 @@ class StageEncoder(SeededLayer):
         self.fill = self.add_weight(shape, "zeros", trainable=False, name="fill")
 
     def rows_per_row(self, shape: Shape) -> int:
-        """Return the number of rows that the coder gets from each of maps of `shape`."""
+        """Return how many rows the coder gets from each of maps of `shape`."""
         if not self.patch_size:
             return 1
         return max(4, math.prod(places_in(shape, self.patch_size)) // PLACES_PER_PATCH)

@@ -30,13 +30,13 @@ def unflat(entries: Tensor, sides: Shape) -> tuple[Tensor, list[Tensor]]:
 
 
 def grid(counts: Any, sides: Shape, strides: Any = 1) -> np.ndarray:
-    """Return the flat offsets of `counts` points, `strides` apart, in maps of `sides`."""
+    """Return the flat offsets of `counts` points, `strides` apart, in `sides`."""
     points = np.indices(counts).reshape(len(sides), -1).T * strides
     return flat(0, points.T, sides).astype("int32")
 
 
 def windows_at(maps: Tensor, corners: Tensor, window: Shape) -> Tensor:
-    """Return `(..., places, depth)` windows that start at the batch's flat `corners`."""
+    """Return `(..., places, depth)` windows at the batch's flat `corners`."""
     entries = ops.add(corners[..., None], grid(window, maps.shape[1:-1]))
     return _backend.gather(ops.reshape(maps, (-1, maps.shape[-1])), entries)
 

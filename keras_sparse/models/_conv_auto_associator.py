@@ -77,7 +77,11 @@ class ConvAutoAssociator(Coder):
         ]
         if not counts:
             raise _validation.refuse("filters", "one or more integers", filters)
-        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        options: Any = {
+            "scaling": scaling,
+            "learning_rate": learning_rate,
+            "seed": seed,
+        }
         super().__init__(counts[-1], **options, **kwargs)
         self.filters, self.rule = tuple(counts), rules.Winners(rate)
         self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
@@ -164,7 +168,7 @@ class ConvAutoAssociator(Coder):
         if self._top.padding == "same":
             edges = [(side // 2, side // 2) for side in self.kernel_size]
             below = ops.pad(below, [(0, 0), *edges, (0, 0)])
-        corners = _windows.flat(*position, below.shape[1:-1])
+        corners = _windows.flat(position[0], position[1], below.shape[1:-1])
         windows = _windows.windows_at(
             ops.cast(below, "float32"), corners, self.kernel_size
         )

@@ -78,7 +78,11 @@ class EnergyBasedCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        options: Any = {
+            "scaling": scaling,
+            "learning_rate": learning_rate,
+            "seed": seed,
+        }
         super().__init__(units, **options, **kwargs)
         self.encoder_network = _steps.network_from(encoder_network)
         self.abilities = _training.dense_abilities(self) | {"energy"}
@@ -231,7 +235,7 @@ class EnergyBasedCoder(Coder):
         return FIRING_LEVEL
 
     def unit_state(self) -> list[keras.Variable]:
-        """Return the variables, beside the filters and atoms, with an entry per unit."""
+        """Return the variables, beside filters and atoms, with an entry per unit."""
         return [self.logistic.log_zeta, self.logistic.mean_log_zeta]
 
     def shifted(self, change: np.ndarray) -> list[tuple]:

@@ -30,7 +30,7 @@ TILE, RIDGE = 3, 0.1
 
 @keras.saving.register_keras_serializable("keras_sparse")
 class PatchCoder(Coder):
-    """Codes every patch of an image by the atoms that it resembles, and pools the codes.
+    """Codes each patch of an image by the atoms that it resembles, and pools that.
 
     Patches are whitened and brought to about unit length, and spherical k-means finds
     the atoms. A patch's code is the amount by which each cosine exceeds a threshold.
@@ -78,7 +78,11 @@ class PatchCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        options: Any = {
+            "scaling": scaling,
+            "learning_rate": learning_rate,
+            "seed": seed,
+        }
         super().__init__(units, **options, **kwargs)
         self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
         self.patch_size = (
@@ -90,7 +94,7 @@ class PatchCoder(Coder):
         self.cells = _validation.sizes("cells", cells, rank)
 
     def _layout(self, sides: np.ndarray) -> list[tuple]:
-        """Return each bank's units, its patch's sides, its shrinking and its strides."""
+        """Return each bank's units, its patch's sides, shrinking and strides."""
         ones = np.ones(self.rank, int)
         step = np.clip(
             round((sides.prod() / PLACES) ** (1 / self.rank)),
@@ -113,22 +117,18 @@ class PatchCoder(Coder):
         self.row_shape = *sides, channels = self.shape_for(tuple(input_shape[1:]))
         self._scaler = InputScaling(self.scaling, channels, name="scaling")
         self._scaler.build((None, channels))
-        banks = [
-            PatchBank(
-                units,
-                *np.array(sizes).tolist(),
-                self.cells,
-                seed=self.base_seed + index,
-            )
-            for index, (units, *sizes) in enumerate(self._layout(np.array(sides)))
-        ]
+        banks = []
+        for index, (units, *sizes) in enumerate(self._layout(np.array(sides))):
+            size, shrink, strides = np.array(sizes).tolist()
+            seed = self.base_seed + index
+            banks.append(PatchBank(units, size, shrink, strides, self.cells, seed=seed))
         self._codes = PatchCodes(banks, name="patches")
         self._codes.build((None, *self.row_shape))
         small = (*(TILE * count for count in self.cells), channels)
         self._readout = MapReadout(
             small, TILE, TILE, 0, trainable=False, name="readout"
         )
-        self._output = Enlarge(sides, name="output")
+        self._output = Enlarge(tuple(sides), name="output")
         width = sum(bank.width for bank in banks)
         self.assemble([self._scaler, self._codes], [self._readout, self._output], width)
 

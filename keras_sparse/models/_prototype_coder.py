@@ -64,7 +64,11 @@ class PrototypeCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        options: Any = {
+            "scaling": scaling,
+            "learning_rate": learning_rate,
+            "seed": seed,
+        }
         super().__init__(units, **options, **kwargs)
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.components = _validation.integer("components", components)

@@ -88,7 +88,11 @@ class SparseAutoAssociator(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {"scaling": scaling, "learning_rate": learning_rate, "seed": seed}
+        options: Any = {
+            "scaling": scaling,
+            "learning_rate": learning_rate,
+            "seed": seed,
+        }
         super().__init__(units, **options, **kwargs)
         self.encoder_network = _steps.network_from(encoder_network)
         if self.encoder_network is not None and tied:
@@ -195,7 +199,7 @@ class SparseAutoAssociator(Coder):
         return loss, (loss, errors, codes)
 
     def distance_to_sparse(self, batch: Batch) -> tuple[Tensor, tuple]:
-        """Return the second update's objective, with the codes and the update's rate."""
+        """Return the second update's objective, with the codes and its rate."""
         codes = self.encoder(batch.x, training=True)
         gaps = self._sparsify.squared_gap(codes, training=True)
         rate = self._rate_for(codes, self._sparsify.dial.factor)
@@ -250,7 +254,7 @@ class SparseAutoAssociator(Coder):
         return (self.rule or rules.Rule()).firing_level(BOUNDS[self.activation])
 
     def unit_state(self) -> list[keras.Variable]:
-        """Return the variables, beside the filters and atoms, with an entry per unit."""
+        """Return the variables, beside filters and atoms, with an entry per unit."""
         return []
 
     def shifted(self, change: np.ndarray) -> list[tuple]:

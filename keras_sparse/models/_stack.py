@@ -88,7 +88,7 @@ class Stack(Coder):
             "rank", rank, _steps.MAX_POOLS
         )
         self.patch_size = self._per_stage("patch_size", patch_size)
-        self.pool_size = [n or 1 for n in self._per_stage("pool_size", pool_size)]
+        self.pool_size: list = [n or 1 for n in self._per_stage("pool_size", pool_size)]
         self.upper_sparsity = _validation.number(
             "upper_sparsity", upper_sparsity, "[0, inf)"
         )
@@ -289,7 +289,7 @@ class Stack(Coder):
             return self.track(batch, self.decoder(codes), codes), ()
 
         def gaps() -> tuple[Tensor, dict]:
-            total, rates = 0.0, {}
+            total, rates = 0.0, dict[int, Tensor]()
             for index, coder in enumerate(self.coders):
                 if variables := coder.updated_twice():
                     own = self._stage_batch(index, batch, True)

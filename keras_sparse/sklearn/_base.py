@@ -168,7 +168,7 @@ class CoderEstimator(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         # The stock clone would save and load the template, weights and all.
         bare = object.__new__(type(self))
-        vars(bare).update(vars(self), coder=None)
+        bare.__dict__.update(vars(self), coder=None)
         clone = super(CoderEstimator, bare).__sklearn_clone__()
         clone.coder = _remake(self.coder, {})
         return clone

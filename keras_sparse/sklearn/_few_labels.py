@@ -24,7 +24,7 @@ class _Pretrained(CoderEstimator):
 
     def _pretrained(self, X: Any) -> models.Coder:
         # A fit that fails must not leave the old one beside the new column names.
-        vars(self).pop("coder_", None)
+        self.__dict__.pop("coder_", None)
         is_default = self.coder is None and _data.image_shape(X.shape[1:])
         coder = self._new_coder(models.PatchCoder() if is_default else None)
         coder.fit(X, epochs=self._epochs(coder, X), verbose=self.verbose)
@@ -51,7 +51,8 @@ class FewLabelClassifier(ClassifierMixin, _Pretrained):
     Example:
 
     >>> data = ks.datasets.load("mnist_sample")
-    >>> x, y = data.x_train[:60], np.where(np.arange(60) < 20, data.y_train[:60] % 2, -1)
+    >>> x, y = data.x_train[:60], data.y_train[:60] % 2
+    >>> y[20:] = -1
     >>> classifier = ks.sklearn.FewLabelClassifier(ks.models.PatchCoder(16))
     >>> classifier.fit(x, y).predict_proba(x).shape
     (60, 2)

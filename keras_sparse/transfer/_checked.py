@@ -22,16 +22,14 @@ def _checking(name: str) -> Callable:
 
     def method(self: "Classifier", *args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(self, *args, **kwargs)
-        given, errors = bound.arguments, []
+        given, errors = bound.arguments, list[ValueError]()
         is_training = "class_weight" in signature.parameters
         x, y = self._prepared(given["x"], given.get("y"), is_training, errors)
         given |= {"x": x} if y is None else {"x": x, "y": y}
         if (held_out := given.get("validation_data")) is not None:
             if isinstance(held_out, list | tuple):
-                held_out = (
-                    *self._prepared(*held_out[:2], False, errors),
-                    *held_out[2:],
-                )
+                pair = self._prepared(held_out[0], held_out[1], False, errors)
+                held_out = (*pair, *held_out[2:])
             else:
                 held_out = self._prepared(held_out, None, False, errors)[0]
             given["validation_data"] = held_out

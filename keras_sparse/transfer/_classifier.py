@@ -98,7 +98,8 @@ def to_stock(net: keras.Model) -> keras.Model:
 
     >>> coder = ks.models.SparseAutoAssociator(8)
     >>> coder.adapt(np.random.default_rng(0).random((64, 6)))
-    >>> "keras_sparse" in ks.transfer.to_stock(ks.transfer.classifier(coder, 2)).to_json()
+    >>> net = ks.transfer.to_stock(ks.transfer.classifier(coder, 2))
+    >>> "keras_sparse" in net.to_json()
     False
     """
     if not isinstance(net, Classifier):

@@ -19,10 +19,10 @@ ENCODER_RATE = 0.001
 def fit_classifier(
     coder: Any, x: Any, y: Any, unlabelled: Any = None, *, verbose: Any = "auto"
 ) -> keras.Model:
-    """Return a trained classifier on an encoder's codes, from as few as one label a class.
+    """Return a trained classifier on an encoder's codes, from few labels.
 
-    Every step is in closed form. It pools the codes, projects them so that views of an
-    image, such as crops, are close together, spreads the labels to similar unlabelled
+    One label a class will do. In closed form, it pools the codes, projects them so that
+    views of an image, such as crops, are close together, spreads the labels to similar
     rows, and fits a kernel ridge regression. The labels choose each setting, and drop
     what does not help. The result is one feed-forward model that gives calibrated
     probabilities in the order of its `class_names`, and checks its input as one from

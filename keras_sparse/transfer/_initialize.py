@@ -50,7 +50,7 @@ def _slots(model: keras.Model) -> list[_Slot]:
 
 
 def _patch_filters(branches: list, layer: Any) -> Affine:
-    """Return as many of a patch coder's filters as the layer has, the largest that fit."""
+    """Return a patch coder's largest filters that fit, as many as the layer has."""
     *window, _, units = layer.kernel.shape
     sizes = [_steps.window_of(branch) for branch in branches]
     order = sorted(range(len(sizes)), key=lambda index: -sizes[index].prod())
@@ -61,7 +61,7 @@ def _patch_filters(branches: list, layer: Any) -> Affine:
     if sum(len(step.bias) for step in found) < units:
         raise ValueError(
             f"The coder has fewer than the {units} filters within {tuple(window)} that "
-            f"the layer {layer.name!r} needs. Give it `units` and `patch_size` to match."
+            f"the layer {layer.name!r} needs. Set its `units` and `patch_size`."
         )
     kernel, bias = (
         np.concatenate([s[i] for s in found], -1)[..., :units] for i in (0, 1)
@@ -132,7 +132,7 @@ def _input_of(layer: keras.Layer, model: keras.Model, x: Tensor) -> np.ndarray:
         # On a symbolic input, a subclass's `call` lays out its graph of layers.
         rows = keras.Input(x.shape[1:])
         model = keras.Model(rows, model.call(rows))
-    seen = []
+    seen: list = []
 
     def call(operation: Any, *args: Any, **kwargs: Any) -> Tensor:
         seen.extend(args[:1] if operation is owner else ())
@@ -264,7 +264,7 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
                     if after.name == "tanh" and np.allclose(
                         slot.activate(pre), codes, atol=1e-5
                     ):
-                        # Another gain would change the shape of the codes, not their size.
+                        # Another gain would change the codes' shape, not their size.
                         gain = 1.0
             # The step reads `slope * given + intercept`, where the layer gets `given`.
             raw = step.after(before) if isinstance(before, Scale) else step

@@ -1,0 +1,81 @@
+"""What one would otherwise do with few labels: a small convnet, or a backbone."""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import timing
+from keras import layers
+
+from keras_sparse._few_labels import _views
+
+BATCH_SIZE, RATES = 50, (3e-3, 1e-2)
+
+
+def _trained(
+    x: np.ndarray, y: np.ndarray, views: list, steps: int, rate: float
+) -> keras.Model:
+    def batches() -> Any:
+        random = np.random.default_rng(0)
+        while True:
+            rows = random.integers(len(y), size=BATCH_SIZE)
+            names = [n for n in views if n not in _views.EXACT or random.random() < 0.5]
+            yield _views.view(x[rows], x.shape[1:], names, random), np.eye(10)[y[rows]]
+
+    keras.utils.set_random_seed(0)
+    first = max(1, x.shape[1] // 32)
+    net = keras.Sequential(
+        [keras.Input(x.shape[1:]), layers.Normalization(None, x.mean(), x.var())]
+    )
+    for filters, strides in [(24, first), (48, 2), (96, 2), (96, 1)]:
+        net.add(layers.Conv2D(filters, 3, strides, "same", use_bias=False))
+        net.add(layers.BatchNormalization(momentum=0.9))
+        net.add(layers.ReLU())
+    net.add(layers.GlobalAveragePooling2D())
+    net.add(layers.Dense(10, "softmax"))
+    decay = keras.optimizers.schedules.CosineDecay(rate, steps)
+    loss = keras.losses.CategoricalCrossentropy(label_smoothing=0.1)
+    net.compile(keras.optimizers.AdamW(decay, 0.1), loss)
+    net.fit(batches(), steps_per_epoch=steps, shuffle=False, verbose=0)
+    return net
+
+
+def convnet(training: tuple, validation: tuple, views: list, steps: int) -> keras.Model:
+    """Return the better of two rates, trained with the views that our head chose."""
+    nets = (
+        _trained(*training, sorted({"crop", *views}), steps, rate) for rate in RATES
+    )
+    return min(nets, key=lambda net: timing.error(net, *validation))
+
+
+@functools.cache
+def _resnet() -> Any:
+    import timm
+
+    return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+
+
+def resnet_features(x: np.ndarray, side: int = 128) -> np.ndarray:
+    """Return an ImageNet ResNet-18's pooled features of images in [0, 1]."""
+    import torch
+
+    config, found = _resnet().pretrained_cfg, []
+    mean, spread = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))
+    with torch.inference_mode():
+        for part in torch.from_numpy(x).permute(0, 3, 1, 2).split(64):
+            part = torch.nn.functional.interpolate(part, side, mode="bicubic")
+            found.append(_resnet()((part - mean) / spread).numpy())
+    return np.concatenate(found)
+
+
+def linear_head(features: np.ndarray, y: np.ndarray) -> Any:
+    """Return a ridge classifier whose penalty is chosen by leaving one out."""
+    from sklearn.linear_model import RidgeClassifierCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import Normalizer, StandardScaler
+
+    ridge = RidgeClassifierCV(np.geomspace(0.01, 10, 7))
+    return make_pipeline(StandardScaler(with_std=False), Normalizer(), ridge).fit(
+        features, y
+    )
