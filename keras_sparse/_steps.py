@@ -164,10 +164,20 @@ Step: TypeAlias = (
 def network_from(given: Any) -> keras.Layer | None:
     """Return the `encoder_network` for a model, its config or None."""
     if isinstance(given, dict):
-        given = keras.saving.deserialize_keras_object(given)
+        given = keras.saving.deserialize_keras_object(_without_unset_axes(given))
     if not (given is None or isinstance(given, keras.Layer)):
         raise _validation.refuse("encoder_network", "a Keras model", given)
     return given
+
+
+def _without_unset_axes(config: Any) -> Any:
+    # Keras writes these for an initializer, and its older releases refuse them.
+    if isinstance(config, list):
+        return [*map(_without_unset_axes, config)]
+    if not isinstance(config, dict):
+        return config
+    unset = [key for key in ("input_axes", "output_axes") if config.get(key) is None]
+    return {k: _without_unset_axes(v) for k, v in config.items() if k not in unset}
 
 
 def flatten() -> keras.Layer:

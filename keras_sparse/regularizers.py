@@ -17,7 +17,7 @@ class Selectivity(keras.regularizers.Regularizer):
     """Penalises `weight * KL(rate || mean activity)`, summed over units.
 
     Use it as the `activity_regularizer` of a layer with outputs in [0, 1], of shape
-    `(batch, ..., units)`. Keras divides such a penalty by the batch size, so the
+    `(batch, ..., units)`. Where Keras divides such a penalty by the batch size, the
     value returned is multiplied by it: the loss does not depend on the batch size.
 
     Args:
@@ -35,6 +35,7 @@ class Selectivity(keras.regularizers.Regularizer):
     def __init__(self, rate: float = 0.05, *, weight: float = 1.0) -> None:
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.weight = _validation.number("weight", weight, "[0, inf)")
+        self._is_averaged = _backend.undocumented.averages_activity()
 
     def __call__(self, x: Tensor) -> Tensor:
         x, rate = ops.cast(x, "float32"), self.rate
@@ -47,7 +48,38 @@ class Selectivity(keras.regularizers.Regularizer):
         # Past the clip, follow the tangent: finite, and still pulling the unit back.
         slope = (1 - rate) / (1 - inside) - rate / inside
         divergence += ops.stop_gradient(slope) * (mean - inside)
-        return self.weight * ops.sum(divergence) * ops.cast(ops.shape(x)[0], "float32")
+        rows = ops.cast(ops.shape(x)[0], "float32") if self._is_averaged else 1.0
+        return self.weight * ops.sum(divergence) * rows
 
     def get_config(self) -> dict[str, Any]:
         return {"rate": self.rate, "weight": self.weight}
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class RowMean(keras.regularizers.Regularizer):
+    """Averages a penalty on activity over the rows, if Keras itself does not."""
+
+    def __init__(self, penalty: Any) -> None:
+        self.penalty = keras.regularizers.get(penalty)
+        self._is_averaged = _backend.undocumented.averages_activity()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        total = self.penalty(x)
+        return (
+            total
+            if self._is_averaged
+            else ops.divide(total, ops.cast(ops.shape(x)[0], total.dtype))
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {"penalty": keras.regularizers.serialize(self.penalty)}
+
+
+def per_row(penalty: Any) -> Any:
+    """Return an `activity_regularizer` whose strength ignores the batch size."""
+    is_whole = penalty is None or isinstance(penalty, Selectivity)
+    return (
+        penalty
+        if is_whole or _backend.undocumented.averages_activity()
+        else RowMean(penalty)
+    )

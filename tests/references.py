@@ -54,7 +54,14 @@ def auto_associator_step(weights, x, seen, rate, config, sparsify):
 
     if sparsify and config["sparsify"] == "target":
         y, slope = activate(name, x @ W + b)
-        back = config["sparsity_rate"] * rate * 2 * (y - sparsify(y)) * slope
+        factor = config["sparsity_rate"]
+        if factor == "auto":
+            rule = config["rule"]["config"]
+            middle = sum(RANGES[name]) / 2 if name != "relu" else 0
+            active = y > (rule.get("threshold") or middle)
+            excess = active.mean() / max(0.135, rule.get("k", 3) / len(y))
+            factor = 0.1 * np.where(active, np.clip(excess**8, 1, 30), 0)
+        back = factor * rate * 2 * (y - sparsify(y)) * slope
         W, b = W - np.outer(x, back), b - back
     return [W, b, W.T if config["tied"] else V, c]
 

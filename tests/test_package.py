@@ -118,6 +118,7 @@ def test_coders_are_shallow_and_only_models_tell_them_apart():
                 "issubclass",
             )
             if is_test or isinstance(node, ast.Compare | ast.MatchClass):
-                assert not set(re.findall(r"\w+", ast.unparse(node))) & set(coders), (
-                    path
+                names = (
+                    getattr(n, "id", getattr(n, "attr", "")) for n in ast.walk(node)
                 )
+                assert not set(names) & set(coders), path

@@ -1,11 +1,14 @@
 """Files that earlier versions saved still open. Add to them; never remake them."""
 
+import json
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, array
+from packaging.version import Version
 
 SAVED = Path(__file__).parent / "saved"
 # The coders whose weights are in `weights/`.
@@ -61,6 +64,11 @@ def test_saved_weights_give_their_codes(path, compiled):
 
 @each("models/*.keras")
 def test_saved_classifiers_and_users_models_give_their_outputs(path):
+    made_by = json.loads(zipfile.Path(path, "metadata.json").read_text())[
+        "keras_version"
+    ]
+    if Version(made_by) > Version(keras.__version__):
+        pytest.skip("Keras cannot read the stock layers of its later releases.")
     model, expected = keras.models.load_model(path), expected_of(path)
     found = model.predict_on_batch(expected["x"])
     np.testing.assert_allclose(found, expected["output"], atol=1e-4)

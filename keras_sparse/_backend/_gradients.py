@@ -39,7 +39,7 @@ def value_and_grad(
 
     state = model.non_trainable_variables + model.metrics_variables
     # A nested scope inherits nothing from the one around the step.
-    inherited = [(v, v.value) for v in model.trainable_variables + state]
+    inherited = [(v, v.value) for v in model.trainable_weights + state]
 
     def pure(values: list[Tensor]) -> tuple[Tensor, Any]:
         mapping = inherited + list(zip(variables, values, strict=True))

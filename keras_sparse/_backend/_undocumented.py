@@ -1,5 +1,6 @@
 """All that leans on behaviour which Keras does not document. Each part has a test."""
 
+import functools
 from typing import Any
 
 import keras
@@ -29,3 +30,11 @@ class OptimizerWrapper(keras.optimizers.Optimizer):
     @property
     def inner_optimizer(self) -> keras.optimizers.Optimizer:
         return self.first
+
+
+@functools.cache
+def averages_activity() -> bool:
+    """Tell whether Keras divides an `activity_regularizer` by the batch size."""
+    probe = keras.layers.Identity(activity_regularizer=keras.ops.sum, dtype="float32")
+    probe(keras.ops.ones((2, 1), "float32"))
+    return bool(keras.ops.convert_to_numpy(probe.losses[0]) == 1)

@@ -128,7 +128,7 @@ class Coder(keras.Model):
 
     def learned(self) -> list[keras.Variable]:
         """Return the variables that the optimizer updates."""
-        return self.trainable_variables
+        return self.trainable_weights
 
     def updated_twice(self) -> list[keras.Variable]:
         """Return the variables that each batch updates a second time."""
@@ -392,6 +392,13 @@ class Coder(keras.Model):
     @optimizer.setter
     def optimizer(self, optimizer: CoderOptimizer) -> None:
         self._optimizer = optimizer
+
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        # `SwapEMAWeights` pairs these with the averages of the optimizer in use.
+        if self.training_stage:
+            return list(self.optimizer.known()[0])
+        return super().trainable_variables
 
     @property
     def learning_rate(self) -> float:

@@ -78,7 +78,7 @@ class MapReadout(keras.layers.Layer):
         # Runs of points that always stay together are added as one.
         run = math.gcd(atom[-1], self.stride[-1])
         window = _windows.grid(atom, sides)[::run] // run
-        entries = ops.reshape(ops.add(corners[..., None] // run, window), (-1,))
+        entries = ops.reshape(_windows.each_plus(corners // run, window), (-1,))
         strokes = values[..., None] * ops.reshape(self.kernel, (units, 1, -1))
         strokes = ops.reshape(strokes, (-1, run * depth))
         canvas = ops.segment_sum(strokes, entries, count * (math.prod(sides) // run))

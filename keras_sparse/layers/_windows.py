@@ -35,9 +35,17 @@ def grid(counts: Any, sides: Shape, strides: Any = 1) -> np.ndarray:
     return flat(0, points.T, sides).astype("int32")
 
 
+def each_plus(corners: Tensor, offsets: np.ndarray) -> Tensor:
+    """Return every corner plus every offset, on a new last axis."""
+    # Keras 3.13's `ops.add` takes offsets as long as the second axis for its biases.
+    return ops.cast(corners, "int32")[..., None] + ops.convert_to_tensor(
+        offsets, "int32"
+    )
+
+
 def windows_at(maps: Tensor, corners: Tensor, window: Shape) -> Tensor:
     """Return `(..., places, depth)` windows at the batch's flat `corners`."""
-    entries = ops.add(corners[..., None], grid(window, maps.shape[1:-1]))
+    entries = each_plus(corners, grid(window, maps.shape[1:-1]))
     return _backend.gather(ops.reshape(maps, (-1, maps.shape[-1])), entries)
 
 

@@ -7,7 +7,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _backend, _data, _steps, _training, _validation, rules
+from keras_sparse import (
+    _backend,
+    _data,
+    _steps,
+    _training,
+    _validation,
+    regularizers,
+    rules,
+)
 from keras_sparse._backend import Batch, Tensor
 from keras_sparse._training import TOTAL_VARIANCE, Coder
 from keras_sparse.layers import MaskingNoise
@@ -19,7 +27,11 @@ START_BIAS = -1.0
 # The longest that a decoder filter may be, if `units` of them have the input's norm.
 ATOM_LIMIT = 0.7
 # The automatic `sparsity_rate` starts to rise, steeply, once this share is active.
-BASE_RATE, MOST_ACTIVE, STEEPNESS, MOST_FACTOR = 0.1, 0.14, 8, 30.0
+BASE_RATE, MOST_ACTIVE, STEEPNESS, MOST_FACTOR = 0.1, 0.135, 8, 30.0
+# A narrow coder may have this many active units, whatever share they are.
+FEWEST_ACTIVE = 3
+# A unit with less than this share of the mean activity gets less of the rate.
+QUIET = 0.25
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -40,14 +52,14 @@ class SparseAutoAssociator(Coder):
         sparsify: `"target"` for the second update. `"forward"` applies the rule
             before the decoder instead, and in `encode`.
         sparsity_rate: The second update's learning rate, relative to the first's.
-            Higher is sparser. `"auto"` is 0.1, and up to 3 in batches where more than
-            14% of the codes are active.
+            Higher is sparser. `"auto"` is 0.1, less for units that are about to die,
+            and up to 3 for the busy ones while over 13.5% of the codes are active.
         reconstruction_loss: `"squared_error"` or `"cross_entropy"`, summed over
             features and averaged over rows.
         output_activation: `"linear"`, `"sigmoid"` or `"tanh"`. The default is linear
             for squared error and sigmoid for cross-entropy.
         kernel_regularizer: A penalty on the encoder's kernel, as in `Dense`.
-        activity_regularizer: A penalty on the codes, as in `Dense`.
+        activity_regularizer: A penalty on the codes, averaged over rows.
         encoder_network: A Keras model, such as a convnet, that takes the scaled rows
             to the features that the units read. It is trained with them, in place.
         scaling: `"global"` centres each feature and divides all by one scale,
@@ -151,7 +163,7 @@ class SparseAutoAssociator(Coder):
             kernel_initializer=normal(0, 0.5 * TOTAL_VARIANCE**-0.5, seed),
             bias_initializer=keras.initializers.Constant(START_BIAS if silent else 0.0),
             kernel_regularizer=self._kernel_penalty,
-            activity_regularizer=self._code_penalty,
+            activity_regularizer=regularizers.per_row(self._code_penalty),
             dtype=policy,
             name="projection",
         )
@@ -199,23 +211,29 @@ class SparseAutoAssociator(Coder):
         return loss, (loss, errors, codes)
 
     def distance_to_sparse(self, batch: Batch) -> tuple[Tensor, tuple]:
-        """Return the second update's objective, with the codes and its rate."""
+        """Return the second update's objective, the codes, and its rates by `id`."""
         codes = self.encoder(batch.x, training=True)
         gaps = self._sparsify.squared_gap(codes, training=True)
-        rate = self._rate_for(codes, self._sparsify.dial.factor)
-        return ops.mean(ops.sum(gaps, axis=-1) * batch.weights), (codes, rate)
+        rate = self._rates(codes, self._sparsify.dial.factor)
+        rates = dict.fromkeys(map(id, self.updated_twice()), ops.mean(rate))
+        rates |= dict.fromkeys(map(id, self.projection.weights), rate)
+        return ops.mean(ops.sum(gaps, axis=-1) * batch.weights), (codes, rates)
 
-    def _rate_for(self, codes: Tensor, factor: Tensor) -> Tensor:
+    def _rates(self, codes: Tensor, factor: Tensor) -> Tensor:
+        """Return the second update's rate: one for all units, or one each."""
         if self.sparsity_rate != "auto":
             return self.sparsity_rate * factor
         # A `TopK` that keeps more than the usual share has been asked for them.
-        most = max(MOST_ACTIVE, getattr(self.rule, "k", 0) / self.units)
-        active = ops.mean(ops.cast(codes > self.firing_level(), "float32"))
+        most = max(MOST_ACTIVE, getattr(self.rule, "k", FEWEST_ACTIVE) / self.units)
+        active = ops.mean(ops.cast(codes > self.firing_level(), "float32"), axis=0)
         (active,) = _backend.batch_mean([active], codes)
-        return BASE_RATE * ops.minimum(
-            factor * ops.clip((active / most) ** STEEPNESS, 1, MOST_FACTOR),
-            ops.maximum(factor, MOST_FACTOR),
-        )
+        highest = ops.maximum(MOST_FACTOR / ops.maximum(factor, 1.0), 1.0)
+        mean = ops.mean(active)
+        rise = ops.clip((mean / most) ** STEEPNESS, 1.0, highest)
+        # Only the busy units get that, and the quietest are spared, or they would die.
+        busy = ops.clip(2 * active / most - 1, 0, 1)
+        rest = ops.minimum(active / (QUIET * mean + 1e-9), 1.0)
+        return BASE_RATE * factor * (busy * rise + (1 - busy) * rest)
 
     def train_batch(self, batch: Batch) -> None:
         loss, errors, codes = self.descend(
@@ -225,7 +243,7 @@ class SparseAutoAssociator(Coder):
             codes, _ = self.descend(
                 lambda: self.distance_to_sparse(batch),
                 batch,
-                lambda variable, extras: extras[1],
+                lambda variable, extras: extras[1][id(variable)],
                 second=True,
             )
         self.log(batch, loss, errors, codes)

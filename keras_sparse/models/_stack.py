@@ -291,11 +291,11 @@ class Stack(Coder):
         def gaps() -> tuple[Tensor, dict]:
             total, rates = 0.0, dict[int, Tensor]()
             for index, coder in enumerate(self.coders):
-                if variables := coder.updated_twice():
+                if coder.updated_twice():
                     own = self._stage_batch(index, batch, True)
-                    gap, (_, rate) = coder.distance_to_sparse(own)
+                    gap, (_, own_rates) = coder.distance_to_sparse(own)
                     total += gap
-                    rates |= dict.fromkeys(map(id, variables), JOINT_RATE * rate)
+                    rates |= {key: JOINT_RATE * rate for key, rate in own_rates.items()}
             return total, rates
 
         self.descend(error, batch, lambda variable, _: JOINT_RATE)

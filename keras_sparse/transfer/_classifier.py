@@ -1,5 +1,6 @@
 """A classifier that starts as a copy of an encoder."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_sparse import _steps, _validation
+from keras_sparse import _steps, _validation, regularizers
 from keras_sparse.models import Coder
 from keras_sparse.transfer._checked import Classifier, compiled, compiled_classifier
 from keras_sparse.transfer._layers import steps_of
@@ -74,7 +75,7 @@ def classifier(
     logits = layers.Dense(
         num_classes,
         kernel_initializer="zeros",
-        activity_regularizer=keras.regularizers.L2(logit_penalty),
+        activity_regularizer=regularizers.per_row(keras.regularizers.L2(logit_penalty)),
         # Keras cannot add a bfloat16 penalty to the loss.
         dtype="float32",
         name="logits",
@@ -89,7 +90,7 @@ def to_stock(net: keras.Model) -> keras.Model:
     """Return a copy of a classifier in stock layers, which loads without this package.
 
     It gives the same probabilities, and is compiled for integer labels. It checks
-    nothing, has no `class_names`, and all its layers learn at one rate.
+    nothing, has no `class_names` or logit penalty, and all its layers learn at one rate.
 
     Args:
         net: A classifier from this package.
@@ -104,11 +105,12 @@ def to_stock(net: keras.Model) -> keras.Model:
     """
     if not isinstance(net, Classifier):
         raise _validation.refuse("net", "a classifier from `transfer`", net)
-    plain = keras.Model(net.input, net.output, name=net.name)
-    if ours := re.search(r'"keras_sparse>(\w+)"', plain.to_json()):
-        raise ValueError(
-            f"The `encoder_network` holds a {ours[1]}, which is no stock layer."
-        )
-    copy = keras.Model.from_config(plain.get_config())
+    config = keras.Model(net.input, net.output, name=net.name).get_config()
+    for layer in config["layers"]:
+        if layer["name"] == "logits":
+            layer["config"].pop("activity_regularizer", None)
+    if ours := re.search(r'"keras_sparse>(\w+)"', json.dumps(config)):
+        raise ValueError(f"The encoder holds a {ours[1]}, which is no stock layer.")
+    copy = keras.Model.from_config(config)
     copy.set_weights(net.get_weights())
     return compiled(copy, 1e-3)

@@ -86,7 +86,7 @@ class LogRange:
         self.tokens = [
             _validation.integer(name, end) if self.whole else float(end) for end in ends
         ]
-        self.start = self._clip(own if is_number(own) else self.tokens[1])
+        self.start = self._clip(own if is_number(own) else self.tokens[own is None])
         self.first: Token = self.start
 
     def _clip(self, number: float) -> float:

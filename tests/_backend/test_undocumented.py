@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from keras_sparse._backend import undocumented
+from keras_sparse.regularizers import per_row
 
 
 def test_backup_and_restore_leaves_its_epoch_in_initial_epoch(tmp_path):
@@ -47,3 +48,11 @@ def test_swap_ema_weights_looks_in_inner_optimizer():
     swap.on_test_begin()
     # No step has been averaged yet.
     assert model.get_weights() == [0]
+
+
+def test_a_penalty_on_activity_is_a_mean_over_rows_whatever_keras_does():
+    layer = keras.layers.Identity(
+        activity_regularizer=per_row(keras.regularizers.L1(1.0))
+    )
+    layer(np.ones((8, 3), "float32"))
+    assert keras.ops.convert_to_numpy(layer.losses[0]) == 3

@@ -44,7 +44,7 @@ def test_noise_is_new_each_step_and_absent_from_predict():
 
 
 def test_second_fit_learns_keeps_the_scaling_and_obeys_callbacks():
-    coder = SAA(12, seed=0)
+    coder = SAA(12, sparsity_rate=0.1, seed=0)
     first = coder.fit(X, epochs=3, verbose=0).history["loss"]
     scale = coder.encoder_steps()[0].scale
     second = coder.fit(1.1 * X - 0.3, epochs=15, verbose=0).history["loss"]

@@ -124,7 +124,7 @@ def test_a_nan_in_batch_500_leaves_weights_that_have_learned():
 
     x = np.tile(X, (126, 1))
     x[500 * 24] = np.nan
-    coder = SAA(12, seed=0)
+    coder = SAA(12, sparsity_rate=0.1, seed=0)
     with pytest.raises(ValueError, match="NaN"):
         coder.fit((batch for batch in np.split(x, 504)), verbose=0)
     assert coder.evaluate(X, verbose=0, return_dict=True)["unexplained_variance"] < 0.2

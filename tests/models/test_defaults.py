@@ -42,7 +42,8 @@ def quality(model, x, units, epochs):
 def test_defaults_learn(model, data):
     unexplained, active, dead = quality(model, *data())
     assert unexplained < 0.35
-    assert 0.02 < active < 0.2
+    # A code that is not sparse has half of its units active.
+    assert 0.02 < active < (0.2 if model is SAA else 1 / 3)
     assert dead <= 0.05
 
 

@@ -193,7 +193,8 @@ def test_bad_stacks_are_refused():
 def test_upper_stages_stay_sparse_and_alive_by_default(digits):
     x, activity = digits.x_train[:4000], {}
     for factor in (1, 10):
-        stack = Stack([SAA(128), SAA(96), SAA(96)], upper_sparsity=factor, seed=0)
+        coders = [SAA(units, sparsity_rate=0.1) for units in (128, 96, 96)]
+        stack = Stack(coders, upper_sparsity=factor, seed=0)
         logs = stack.fit(x, epochs=3, verbose=0).history
         assert max(logs["dead_units"][2::3]) <= 9
         activity[factor] = logs["active_fraction"][-1]

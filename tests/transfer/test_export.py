@@ -6,6 +6,7 @@ import pytest
 from helpers import (
     CONV,
     EBC,
+    PATCHES,
     PROTOTYPES,
     SAA,
     Stack,
@@ -23,6 +24,7 @@ CODERS = {
     "topographic": lambda: EBC(9, topography=(3, 3)),
     "patches": lambda: Stack([EBC(3), SAA(4)], patch_size=[3, None]),
     "convolutional": lambda: Stack([CONV((2, 3)), PROTOTYPES(4)]),
+    "few labels": lambda: PATCHES(8, cells=2),
 }
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
@@ -39,7 +41,10 @@ def both(request):
     """One model whose outputs are an encoder's and its classifier's."""
     coder = adapted(CODERS[request.param](), X)
     inputs = keras.Input(X.shape[1:])
-    outputs = [coder.encoder(inputs), classifier_of(coder)(inputs)]
+    net = classifier_of(coder)
+    if coder.can("one_pass"):
+        net = ks.transfer.fit_classifier(coder, X, np.arange(9) % 3, verbose=0)
+    outputs = [keras.layers.Flatten()(coder.encoder(inputs)), net(inputs)]
     return keras.Model(inputs, keras.ops.concatenate(outputs, axis=-1))
 
 
@@ -56,7 +61,7 @@ def test_saved_model(both, tmp_path):
 def test_litert(both, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
-    both.export(tmp_path / "model.tflite", format="litert", verbose=False)
+    both.export(str(tmp_path / "model.tflite"), format="litert", verbose=False)
     run = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     (name,) = run.get_input_details()
     (served,) = run(**{name: X}).values()
