@@ -12,6 +12,11 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=15, database=None
 )
 hypothesis.settings.load_profile("quick")
+if keras.backend.backend() == "jax":
+    import jax
+
+    # The tests spend their time compiling, not running.
+    jax.config.update("jax_disable_most_optimizations", True)
 # Scripts that tests start in a new process import the helpers too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])

@@ -84,8 +84,10 @@ every_coder = pytest.mark.parametrize("make", CODERS.values(), ids=CODERS)
 
 
 def eager(coder, optimizer=None):
-    """Return the coder, set to compile nothing: for a few steps that is faster."""
-    coder.compile(optimizer, run_eagerly=True, jit_compile=False)
+    """Return the coder, set up in the way that is fastest for a few steps."""
+    # JAX would compile each operation on its own.
+    on_jax = keras.backend.backend() == "jax"
+    coder.compile(optimizer, run_eagerly=not on_jax, jit_compile=on_jax)
     return coder
 
 

@@ -121,7 +121,7 @@ def test_grid_search_over_the_coder_leaves_the_template():
     coder = search.fit(X, X[:, 0]).best_estimator_[0].coder_
     assert coder.units == search.best_params_["sparsefeatures__coder__units"]
     assert array(coder.optimizer.learning_rate) == 0.125
-    assert coder.run_eagerly
+    assert coder.compile_options == template.compile_options
     features.set_params(coder__units=7, coder__learning_rate=0.5)
     assert template.get_config() == config
     assert not template.built

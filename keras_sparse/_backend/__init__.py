@@ -5,7 +5,13 @@ differentiate it, compile it and spread it over devices.
 """
 
 from keras_sparse._backend import _undocumented as undocumented
-from keras_sparse._backend._compiled import Compiled, fused, in_any_pipeline
+from keras_sparse._backend._compiled import (
+    Compiled,
+    briefly,
+    fused,
+    in_any_pipeline,
+    whole_on_jax,
+)
 from keras_sparse._backend._devices import (
     batch_mean,
     check_processes,
@@ -23,7 +29,6 @@ from keras_sparse._backend._tensors import (
     Shape,
     Tensor,
     aligned_empty,
-    as_tensor,
     gather,
     is_readable,
     is_tf_dataset,
@@ -41,8 +46,8 @@ __all__ = [
     "StepLoop",
     "Tensor",
     "aligned_empty",
-    "as_tensor",
     "batch_mean",
+    "briefly",
     "check_processes",
     "fused",
     "gather",
@@ -59,4 +64,5 @@ __all__ = [
     "value_and_grad",
     "view",
     "whole_batch",
+    "whole_on_jax",
 ]

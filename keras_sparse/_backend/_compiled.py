@@ -65,3 +65,16 @@ class Compiled:
         if BACKEND == "jax":
             return np.asarray(self._function([v.value for v in self._variables], x))
         return view(self._function(as_tensor(x)))
+
+
+def briefly(function: Callable, model: keras.Layer, shape: Shape) -> Callable:
+    """As `Compiled`, for a function that gets only a few calls."""
+    if BACKEND == "jax":
+        # Otherwise each of its operations would be compiled on its own.
+        return Compiled(function, model, shape)
+    return lambda x: view(function(as_tensor(x)))
+
+
+def whole_on_jax(function: Callable) -> Callable:
+    """Compile a pure function on JAX. The other backends have a kernel for it."""
+    return fused(function) if BACKEND == "jax" else function

@@ -99,11 +99,12 @@ def runner(steps: list, shape: tuple) -> Callable[[np.ndarray], np.ndarray]:
     width = max(
         math.prod(shape), *(len(s.bias) for s in steps if hasattr(s, "bias")), 1
     )
+    function = _backend.briefly(model, model, shape)
 
     def apply(rows: np.ndarray) -> np.ndarray:
         output = np.empty((len(rows), math.prod(model.output_shape[1:])), "float32")
         for part in _algebra.blocks(len(rows), width):
-            result = _backend.view(model(_backend.as_tensor(rows[part])))
+            result = function(rows[part])
             output[part] = result.reshape(len(result), -1)
         return output
 

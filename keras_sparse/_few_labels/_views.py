@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_sparse import _steps
-from keras_sparse._backend import Shape, to_numpy
+from keras_sparse._backend import Shape, Tensor, to_numpy, whole_on_jax
 
 # The largest shift as a share of the side, change of log scale, and turn in radians.
 SHIFT, ZOOM, TURN = 0.1, 0.2, 0.15
@@ -14,6 +14,11 @@ SHIFT, ZOOM, TURN = 0.1, 0.2, 0.15
 JITTER = 0.4
 # These have no random part.
 EXACT = ("mirror", "transpose")
+
+
+@whole_on_jax
+def _transformed(x: np.ndarray, transforms: np.ndarray) -> Tensor:
+    return ops.image.affine_transform(x, transforms, fill_mode="reflect", **_steps.LAST)
 
 
 def _crop(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -25,8 +30,7 @@ def _crop(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     shifts = centre + SHIFT * sides * draws[2] - linear @ centre
     matrices = np.concatenate([linear, shifts[..., None]], axis=2).reshape(-1, 6)
     transforms = np.pad(matrices, [(0, 0), (0, 2)]).astype("float32")
-    options = {"fill_mode": "reflect", **_steps.LAST}
-    return to_numpy(ops.image.affine_transform(x, transforms, **options))
+    return to_numpy(_transformed(x, transforms))
 
 
 def _colour(x: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _algebra, _data, _steps, _validation
+from keras_sparse import _algebra, _backend, _data, _steps, _validation
 from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._training import Coder, Phase
 from keras_sparse.layers._map_readout import MapReadout
@@ -150,34 +150,40 @@ class PatchCoder(Coder):
         self._scaler.adapt(rows, None)
         self._output.set_weights(self._scaler.get_weights()[:2])
 
-    def _scaled(self, block: np.ndarray) -> Tensor:
-        return self._scaler(
-            self.tamed(_data.finite(block).reshape(-1, *self.row_shape))
+    def _on_sample(
+        self, rows: _data.Rows, count: int, function: Any, *settings: Any
+    ) -> np.ndarray:
+        """Return what a function of scaled rows makes of `count` random ones."""
+        run = self.functions.of_rows(self._scaled, self.row_shape, function, *settings)
+        blocks = (
+            _data.finite(b).reshape(-1, *self.row_shape)
+            for b in rows.sample_blocks(count)
+        )
+        return np.concatenate(
+            [run(b[i : i + 32]) for b in blocks for i in range(0, len(b), 32)]
         )
 
-    def _patches(self, bank: PatchBank, rows: _data.Rows, count: int) -> np.ndarray:
-        """Return about `count` random patches, flat, but at least one a sampled row."""
-        count = min(count, PATCH_VALUES // (math.prod(bank.size) * self.row_shape[-1]))
+    def _scaled(self, x: Tensor, function: Any, *settings: Any) -> Tensor:
+        return function(self._scaler(self.tamed(x)), *settings)
+
+    def _patches(self, bank: PatchBank, rows: _data.Rows) -> np.ndarray:
+        """Return a sample of flat patches, in random order."""
+        count = min(
+            PATCHES, PATCH_VALUES // (math.prod(bank.size) * self.row_shape[-1])
+        )
         most = min(SAMPLE_ROWS, max(1, count // 8))
-        each = -(-count // sum(map(len, rows.sample_blocks(most))))
-        parts = [
-            to_numpy(
-                bank.patches(
-                    self._scaled(block), min(each, PLACES), self.base_seed + index
-                )
-            )
-            for index, block in enumerate(rows.sample_blocks(most))
-        ]
-        return np.concatenate(parts)
+        each = min(PLACES, -(-count // sum(map(len, rows.sample_blocks(most)))))
+        patches = self._on_sample(rows, most, bank.patches, each, self.base_seed)
+        return np.random.default_rng(0).permutation(patches)
 
     def start_from(self, rows: _data.Rows) -> None:
         random = np.random.default_rng(self.base_seed)
         for index, bank in enumerate(self._codes.banks):
-            patches = self._patches(bank, rows, PATCHES)
+            patches = self._patches(bank, rows)
             # One bank that sees brightness is enough: the others see shape alone.
             kernel, bias = _whitening(patches, bank, not index, random)
             bank.whiten.set_weights([kernel.reshape(bank.whiten.kernel.shape), bias])
-            points = to_numpy(bank.points(patches))
+            points = _points(bank, patches)
             # Faint patches, such as a blank background, would all start as one atom.
             chances = np.vecdot(points, points).astype("float64") ** 2 + 1e-12
             is_short = bank.units > len(points)
@@ -206,24 +212,21 @@ class PatchCoder(Coder):
 
     def _cluster(self, rows: _data.Rows) -> None:
         for bank in self._codes.banks:
-            points = to_numpy(bank.points(self._patches(bank, rows, PATCHES)))
+            points = _points(bank, self._patches(bank, rows))
             atoms = to_numpy(bank.directions()).T
             _set_atoms(bank, _algebra.spherical_k_means(points, atoms, ROUNDS))
 
     def _settle(self, rows: _data.Rows) -> None:
         """Set what follows from the atoms: the thresholds, and then the decoder."""
         for bank in self._codes.banks:
-            points = bank.points(self._patches(bank, rows, 2048))
-            cosines = to_numpy(ops.matmul(points, bank.directions()))
+            points = _points(bank, self._patches(bank, rows)[:2048])
+            cosines = points @ to_numpy(bank.directions())
             bank.atoms.bias.assign(
                 np.full(bank.units, -np.quantile(cosines, 1 - self.rate))
             )
-        small, codes, pictures = _steps.Cells(self._readout.image_shape[:-1]), [], []
-        for block in rows.sample_blocks(256):
-            for part in np.array_split(block, -(-len(block) // 16)):
-                codes.append(to_numpy(self._codes(scaled := self._scaled(part))))
-                pictures.append(to_numpy(small(scaled)))
-        self._readout.solve(np.concatenate(codes), np.concatenate(pictures), RIDGE)
+        small = _steps.Cells(self._readout.image_shape[:-1])
+        codes, pictures = (self._on_sample(rows, 256, f) for f in (self._codes, small))
+        self._readout.solve(codes, pictures, RIDGE)
 
     def _measure(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:
         """Return the k-means error of random patches, having logged it."""
@@ -309,6 +312,10 @@ def _whitening(
     constant = math.sqrt(faint * max(np.sum(variances * gains**2), 1e-6))
     kernel = np.pad(axes * gains, [(0, 0), (0, 1)])
     return kernel, np.append(-mean @ kernel[:, :-1], constant)
+
+
+def _points(bank: PatchBank, patches: np.ndarray) -> np.ndarray:
+    return _backend.briefly(bank.points, bank, patches.shape[1:])(patches)
 
 
 def _set_atoms(bank: PatchBank, atoms: np.ndarray) -> None:

@@ -90,7 +90,7 @@ def to_stock(net: keras.Model) -> keras.Model:
     """Return a copy of a classifier in stock layers, which loads without this package.
 
     It gives the same probabilities, and is compiled for integer labels. It checks
-    nothing, has no `class_names` or logit penalty, and all its layers learn at one rate.
+    nothing, has no `class_names` or logit penalty, and learns at one rate.
 
     Args:
         net: A classifier from this package.

@@ -68,12 +68,12 @@ def fit_classifier(
     with _steps.in_float32():
         inputs = keras.Input(encoder.shape, dtype="float32")
         codes = layers.Identity(name="codes")(_steps.run(encoder.steps, inputs))
+        _hold_statistics(keras.Model(inputs, codes))
         scores = _steps.run([*embedding.steps, *head], codes, "head")
         last = _steps.Affine(factor * np.eye(len(names)), np.zeros(len(names)))
         logits = _steps.stock_layer(last, name="logits")(scores)
         known = {"class_names": names, "encoder_rate": ENCODER_RATE, "report": report}
         net = compiled_classifier(inputs, logits, encoder.profile, known, 1e-3)
-    _hold_statistics(net)
     if verbose:
         print(*(f"{name}: {value}" for name, value in report.items()), sep="\n")
     return net

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SAA, Stack, adapted, array, every_coder, images, table
+from helpers import SAA, Stack, adapted, array, eager, every_coder, images, table
 from keras import layers, optimizers
 
 import keras_sparse as ks
@@ -68,7 +68,7 @@ def steps_taken(coder, optimizer, rate):
     net = ks.transfer.classifier(coder, 3, encoder_rate=rate)
     head = net.get_layer("logits")
     head.kernel.assign(np.random.default_rng(0).normal(0, 0.1, head.kernel.shape))
-    net.compile(optimizer, net.loss, run_eagerly=True, jit_compile=False)
+    net.compile(optimizer, net.loss, run_eagerly=keras.backend.backend() != "jax")
     before = [array(v) for v in net.trainable_weights]
     net.train_on_batch(X, Y)
     moves = [array(v) - b for v, b in zip(net.trainable_weights, before, strict=True)]
@@ -86,8 +86,7 @@ def assert_paced(coder, optimizer):
 
 @every_coder
 def test_encoder_rate_scales_every_copied_step(make):
-    coder = make()
-    coder.compile(run_eagerly=True, jit_compile=False)
+    coder = eager(make())
     coder.fit(X, verbose=0)
     assert_paced(coder, lambda: optimizers.AdamW(0.1, weight_decay=0.5))
 

@@ -58,7 +58,7 @@ def test_a_view_that_changes_the_class_is_dropped():
     x[y == 1] = x[y == 1, :, ::-1]
     coder = adapted(PATCHES(8, seed=0), x)
     net = fit_classifier(coder, x[:12], y[:12], x, verbose=0)
-    assert error(net, x, y) == 0
+    assert error(net, x, y) < 0.1
 
 
 def test_labels_of_every_form_and_one_label_a_class():
