@@ -16,6 +16,7 @@ plugins:
 nav:
   - index.md
   - choosing.md
+  - few_labels.md
   - coders.md
   - stacks.md
   - transfer.md
