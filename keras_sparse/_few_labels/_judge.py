@@ -10,8 +10,9 @@ Option = TypeVar("Option")
 # The most labelled rows that a choice is scored on.
 MOST_ROWS = 1000
 RIDGES = (0.01, 0.1, 1.0)
-# An option must beat the one in hand by this many standard errors.
-MARGIN = 1.3
+# An option must beat the one in hand by this many standard errors. A fit tries some
+# twenty, so a smaller margin would often be met by chance.
+MARGIN = 2.0
 
 
 def in_turns(classes: np.ndarray) -> np.ndarray:
