@@ -17,6 +17,8 @@ if keras.backend.backend() == "jax":
 
     # The tests spend their time compiling, not running.
     jax.config.update("jax_disable_most_optimizations", True)
+# The spare BLAS threads of `pytest -n`'s workers would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Scripts that tests start in a new process import the helpers too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])

@@ -216,5 +216,10 @@ def test_a_second_fit_of_a_stack_is_no_worse_than_a_fresh_one(digits):
     fresh, again = (Stack([CONV((8, 16)), PROTOTYPES(128)], seed=0) for _ in range(2))
     fitted(fresh, x, epochs=3)
     fitted(fitted(again, x), x, epochs=3)
-    fresh, again = (probe_accuracy(s.encode(x), y, 100) for s in (fresh, again))
-    assert again > fresh - 0.01
+
+    def accuracy(codes):
+        # One draw of 100 labels is uncertain by several points.
+        draws = ((np.roll(codes, n, 0), np.roll(y, n)) for n in range(0, 2000, 100))
+        return np.mean([probe_accuracy(*draw, 100) for draw in draws])
+
+    assert accuracy(again.encode(x)) > accuracy(fresh.encode(x)) - 0.01

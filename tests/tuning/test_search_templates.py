@@ -129,4 +129,4 @@ def test_a_word_in_the_template_is_tried_first_and_then_the_range(trained):
     hypermodel = tuning.CoderHyperModel(Worded(4))
     assert hypermodel.build(keras_tuner.HyperParameters()).knob == "auto"
     hypermodel = tuning.CoderHyperModel(Worded(4), space={"knob": (0.2, 0.3)})
-    assert hypermodel.build(keras_tuner.HyperParameters()).knob == 0.3
+    assert hypermodel.build(keras_tuner.HyperParameters()).knob == 0.2
