@@ -144,6 +144,7 @@ def test_the_drop_in_is_sparse_and_near_a_relu(digits, below):
     assert active < 0.15
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 @pytest.mark.parametrize(
     ("policy", "jit"), [("float64", False), ("mixed_float16", True)]
 )

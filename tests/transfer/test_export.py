@@ -15,6 +15,7 @@ from helpers import (
     images,
     run_python,
 )
+from packaging.version import Version
 
 import keras_sparse as ks
 
@@ -48,9 +49,12 @@ def both(request):
     return keras.Model(inputs, keras.ops.concatenate(outputs, axis=-1))
 
 
-def test_saved_model(both, tmp_path):
+def test_saved_model(both, tmp_path, request):
     import tensorflow as tf
 
+    is_old = Version(tf.__version__) < Version("2.22")
+    if is_old and not ON_TENSORFLOW and "top k" in request.node.name:
+        pytest.skip("This TensorFlow cannot read the `top_k` of a later JAX.")
     both.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(str(tmp_path))
     served = loaded.serve(X)
