@@ -59,7 +59,6 @@ class Coder(keras.Model):
     prefers_xla = True
     rank: int | None = None
     output_activation = "linear"
-    encoder_network: Any = None
     epochs_cut: Any = None
 
     def __init__(
@@ -88,6 +87,8 @@ class Coder(keras.Model):
         self.base_seed = int(keras.initializers.RandomNormal(seed=self.seed).seed)
         self.kept_units = None if kept_units is None else np.asarray(kept_units)
         self.feature_names: list[str] | None = None
+        # On PyTorch, a default in the class would hide the model that is set here.
+        self.encoder_network: Any = None
         self.training_stage: Any = None
         self.compile_options: dict[str, Any] = {}
         self.functions = Functions(self)

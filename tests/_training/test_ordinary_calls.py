@@ -155,6 +155,8 @@ def test_the_image_data_format_changes_nothing(make):
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 @every_coder
 def test_float64_trains_and_float16_points_to_mixed(make):
+    if keras.backend.backend() == "torch" and isinstance(make(), CONV):
+        pytest.skip("Keras's own `Conv2D` fails in float64 on PyTorch.")
     start, codes = fitted(eager(make())).get_weights(), []
     for dtype in ("float32", "float64", "mixed_float16"):
         coder = eager(make(dtype=dtype))
