@@ -8,6 +8,7 @@ import functools
 import resource
 from typing import Any
 
+import images
 import keras
 import numpy as np
 import rivals
@@ -17,25 +18,13 @@ from scipy.optimize import linear_sum_assignment
 import keras_sparse as ks
 
 PARTS = ["ours", "alone", "random", "scratch", "resnet", "hard", "chosen", "clusters"]
-parser = timing.parser(__doc__)
-parser.add_argument("--cifar", help="a folder of CIFAR-10's train and test images")
-parser.add_argument("--eurosat", help="likewise, of EuroSAT")
-parser.add_argument("--photographs", help="a folder of backgrounds for bg-img")
-parser.add_argument("--data", nargs="+", help="by default, all that are given")
+parser = images.parser(__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--labels", type=int, nargs="+", default=[100, 1000])
-parser.add_argument("--draws", type=int, default=3)
-parser.add_argument("--rows", type=int, default=5000, help="for the last three parts")
+parser.add_argument("--rows", type=int, default=3000, help="for the last three parts")
 args = parser.parse_args()
 if args.quick:
     args.parts, args.labels, args.draws, args.rows = ["ours", "scratch"], [20], 1, 200
-
-
-def load(name: str) -> Any:
-    if name == "bg-img":
-        options = {"backgrounds": args.photographs, "sizes": (50_000, 2000, 10_000)}
-        return ks.datasets.mnist_variant(name, timing.digits(args), **options)
-    return timing.digits(args) if name == "MNIST" else ks.datasets.load(SOURCES[name])
 
 
 def calibration_error(chances: np.ndarray, y: np.ndarray, bins: int = 15) -> float:
@@ -52,17 +41,18 @@ def matched_accuracy(clusters: np.ndarray, y: np.ndarray) -> float:
 class Study:
     """One data set. Each part is a method, which returns what it measured."""
 
-    def __init__(self, name: str) -> None:
-        data, kept = load(name), slice(200 if args.quick else None)
+    def __init__(self, name: str, data: Any) -> None:
+        kept = slice(200 if args.quick else None)
         self.x, self.y = data.x_train[kept], data.y_train[kept]
         self.test = data.x_test[kept], data.y_test[kept]
-        self.results = timing.Results(args, "few_labels", data=name, rows=args.rows)
+        self.results = timing.Results(args, "few_labels", data=name)
         self.path = args.output / f"{name}{'_quick' * args.quick}_coder.keras"
         self.some = np.random.default_rng(0).permutation(len(self.y))[: args.rows]
 
     def get(self, part: str, **settings: Any) -> dict:
         job = getattr(self, part)
-        return self.results.get(lambda part, **own: job(**own), part=part, **settings)
+        context = {"part": part} | ({"rows": args.rows} if part in SETTINGS else {})
+        return self.results.get(lambda **_: job(**settings), **context, **settings)
 
     def pretrain(self) -> dict:
         coder = ks.models.PatchCoder(16 if args.quick else 1024, seed=0)
@@ -76,9 +66,7 @@ class Study:
         return keras.models.load_model(self.path)
 
     def drawn(self, labels: int, draw: int) -> np.ndarray:
-        random = np.random.default_rng([labels, draw, 1])
-        members = (np.flatnonzero(self.y == label) for label in range(10))
-        return np.concatenate([random.choice(m, labels // 10, False) for m in members])
+        return images.drawn(self.y, labels, draw)
 
     def measure(
         self, coder: Any, rows: np.ndarray, pool: Any, tested: Any = None
@@ -108,15 +96,19 @@ class Study:
         coder.adapt(self.x)
         return self.measure(coder, self.drawn(labels, draw), self.x)
 
+    def convnet(self, labels: int, draw: int, rate: float) -> dict:
+        rows, steps = self.drawn(labels, draw), 2 if args.quick else 500 + labels
+        views = self.get("ours", labels=labels, draw=0)["views"]
+        net = rivals.convnet(self.x[rows], self.y[rows], views, steps, rate)
+        others = np.setdiff1d(self.some, rows)
+        validation = timing.error(net, self.x[others], self.y[others])
+        return {"error": timing.error(net, *self.test), "validation": validation}
+
     def scratch(self, labels: int, draw: int) -> dict:
-        rows, views = (
-            self.drawn(labels, draw),
-            self.get("ours", labels=labels, draw=0)["views"],
-        )
-        held_out = np.setdiff1d(self.some, rows)[:: max(1, args.rows // 1000)]
-        training, validation = ((self.x[i], self.y[i]) for i in (rows, held_out))
-        net = rivals.convnet(training, validation, views, 2 if args.quick else 600)
-        return {"error": timing.error(net, *self.test)}
+        """The rate is the one that does best, in the first draw, on further labels."""
+        run = functools.partial(self.get, "convnet", labels=labels)
+        rate = min(rivals.RATES, key=lambda r: run(draw=0, rate=r)["validation"])
+        return run(draw=draw, rate=rate)
 
     @functools.cached_property
     def resnet_test(self) -> np.ndarray:
@@ -170,12 +162,6 @@ class Study:
         return {"error": 100 - matched_accuracy(found, y)}
 
 
-SOURCES = {
-    "CIFAR-10": args.cifar,
-    "EuroSAT": args.eurosat,
-    "bg-img": args.photographs,
-    "MNIST": args.mnist,
-}
 SETTINGS: dict[str, list[dict]] = {
     "hard": [
         {"kind": k, "unlabelled": u}
@@ -186,8 +172,8 @@ SETTINGS: dict[str, list[dict]] = {
     "clusters": [{"sparse": True}, {"sparse": False}],
 }
 table = []
-for name in args.data or [name for name, source in SOURCES.items() if source]:
-    study = Study(name)
+for name, data in images.data_sets(args):
+    study = Study(name, data)
     for part in args.parts:
         for settings in SETTINGS.get(part, [{"labels": n} for n in args.labels]):
             runs = [

@@ -13,9 +13,12 @@ from keras_sparse._few_labels import _views
 BATCH_SIZE, RATES = 50, (3e-3, 1e-2)
 
 
-def _trained(
+def convnet(
     x: np.ndarray, y: np.ndarray, views: list, steps: int, rate: float
 ) -> keras.Model:
+    """Return a small convnet, trained on random crops and these other views."""
+    views = sorted({"crop", *views})
+
     def batches() -> Any:
         random = np.random.default_rng(0)
         while True:
@@ -39,14 +42,6 @@ def _trained(
     net.compile(keras.optimizers.AdamW(decay, 0.1), loss)
     net.fit(batches(), steps_per_epoch=steps, shuffle=False, verbose=0)
     return net
-
-
-def convnet(training: tuple, validation: tuple, views: list, steps: int) -> keras.Model:
-    """Return the better of two rates, trained with the views that our head chose."""
-    nets = (
-        _trained(*training, sorted({"crop", *views}), steps, rate) for rate in RATES
-    )
-    return min(nets, key=lambda net: timing.error(net, *validation))
 
 
 @functools.cache

@@ -29,8 +29,8 @@ AXES, SLOW_AXES = 1200, 400
 # decide which rows are neighbours.
 CAPPED_AXES, LARGEST_SHARE = 16, 0.04
 # What is added to the covariance of the views' differences, in its mean eigenvalues,
-# times the number of pairs. The last leaves the views no say.
-SHRINKAGES = (1e3, 1e4, 1e7)
+# times the number of pairs. The largest leaves the views no say.
+SHRINKAGES, BENT_SHRINKAGE = (1e3, 1e4, 1e7), 1.5e3
 # Exact views say more than random ones, which also lose a part of the picture.
 EXACT_WEIGHT = 2.0
 # Data is symmetric if a view's mean change is less than this share of a single row's.
@@ -297,6 +297,6 @@ class _Learner:
         spread = _moments(lifted)
         del lifted
         changes = _changes(pairs, lift)
-        axes = _slow_axes(spread, changes, 1.0, BENT_AXES)
+        axes = _slow_axes(spread, changes, BENT_SHRINKAGE / len(pairs[0][1]), BENT_AXES)
         second = [*near, _steps.Affine(axes, -mean @ axes), _steps.Normalise()]
         return [_steps.Branches([[], second]), _steps.Normalise()]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -13,6 +13,7 @@ from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._training import Coder
 from keras_sparse.layers import _windows
 from keras_sparse.layers._map_readout import MapReadout
+from keras_sparse.layers._whitened_filters import WhitenedFilters
 
 # The share of each batch in the running means of the codes and the weakest winners.
 RUNNING_RATE = 0.1
@@ -39,6 +40,8 @@ class ConvAutoAssociator(Coder):
             half. The other stages pool by 2. One for all axes, or one each.
         rank: The number of sides: 1 for signals, `(rows, steps, channels)`, 2 for
             images and 3 for volumes.
+        whiten: Whether the first filters read whitened patches, and the winners paint
+            the whitened image. Otherwise photographs give mostly blurs of colour.
         scaling: `"global"` centres each channel and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
         learning_rate: The rate of the default optimizer, AdamW.
@@ -66,6 +69,7 @@ class ConvAutoAssociator(Coder):
         kernel_size: int | Sequence[int] = 5,
         pool_size: int | Sequence[int] = 4,
         rank: int = 2,
+        whiten: bool = True,
         scaling: str | None = "global",
         learning_rate: float = 2e-3,
         weight_decay: float = 0.7,
@@ -91,6 +95,7 @@ class ConvAutoAssociator(Coder):
         self.pool_size = _validation.sizes("pool_size", pool_size, rank)
         if any(side % 2 and side > 1 for side in self.pool_size):
             raise _validation.refuse("pool_size", "even, or 1", pool_size)
+        self.whiten = bool(whiten)
         self.weight_decay = _validation.number("weight_decay", weight_decay, "[0, inf)")
 
     def make_layers(self) -> tuple[list, list]:
@@ -103,14 +108,15 @@ class ConvAutoAssociator(Coder):
             margin += 2**index * (side // 2) * padded
             size = size if padded else size - side + 1
             start = keras.initializers.LecunNormal(self.base_seed + index)
-            self._top = _steps.CONVOLUTIONS[self.rank](
-                count,
-                self.kernel_size,
-                padding="same" if padded else "valid",
-                kernel_initializer=start,
-                name=f"conv_{index + 1}",
-                **options,
-            )
+            own = {"kernel_initializer": start, "name": f"conv_{index + 1}"}
+            if self.whiten and not index:
+                own["dtype"] = self.dtype_policy
+                self._top = WhitenedFilters(count, self.kernel_size, **own)
+            else:
+                own |= {"padding": "same" if padded else "valid", **options}
+                self._top = _steps.CONVOLUTIONS[self.rank](
+                    count, self.kernel_size, **own
+                )
             window = stride = np.full(self.rank, 2)
             if index < last:
                 size //= 2
@@ -156,8 +162,19 @@ class ConvAutoAssociator(Coder):
         sample = self.sample(rows, max(16, 2**22 // math.prod(self.row_shape)))
         self._output.origin.assign(sample.mean(axis=0, dtype="float64"))
 
+    def _first(self) -> Any:
+        return self.encoder.get_layer("conv_1")
+
     def start_from(self, rows: _data.Rows) -> None:
-        codes = ops.cast(self.encoder(self.sample(rows, 64)), "float32")
+        sample = self.sample(rows, 64)
+        if self.whiten:
+            count = min(256, max(8, 2**17 // math.prod(self._first().window)))
+            window = np.minimum(self.kernel_size, self.row_shape[:-1])
+            edges = [(0, 0), *((0, n) for n in self.kernel_size - window), (0, 0)]
+            maps = np.pad(to_numpy(self._scaler(sample)), edges)
+            patches = _windows.random_windows(maps, self.kernel_size, count, 0)
+            self._first().adapt(to_numpy(patches).reshape(len(patches), -1))
+        codes = ops.cast(self.encoder(sample), "float32")
         self._readout.rest.assign(ops.mean(codes, axis=0))
 
     def _values_at(self, below: Tensor, position: tuple) -> Tensor:
@@ -172,7 +189,9 @@ class ConvAutoAssociator(Coder):
         windows = _windows.windows_at(
             ops.cast(below, "float32"), corners, self.kernel_size
         )
-        kernel, bias = (ops.cast(weight, "float32") for weight in self._top.weights)
+        kernel, bias = (
+            ops.cast(weight, "float32") for weight in (self._top.kernel, self._top.bias)
+        )
         filters = ops.transpose(ops.reshape(kernel, (-1, self.units)))
         windows = ops.reshape(windows, (self.units, -1, filters.shape[1]))
         return ops.relu(ops.matmul(windows, filters[..., None])[..., 0] + bias[:, None])
@@ -187,7 +206,9 @@ class ConvAutoAssociator(Coder):
         position = self._tiling.position(tiles, places)
         values = self._values_at(below, position) * ops.cast(won, "float32")
         painted = self._painter.paint(values, position, ops.shape(below)[0])
-        misses = ops.square(painted - self._scaler(batch.target))
+        target = self._scaler(batch.target)
+        target = self._first().whiten(target) if self.whiten else target
+        misses = ops.square(painted - target)
         errors = ops.sum(misses, axis=tuple(range(1, self.rank + 2)))
         # The codes' own decoder only reads them: the encoder learns from the winners.
         codes = ops.cast(relu(pool(maps)), "float32")
@@ -244,5 +265,11 @@ class ConvAutoAssociator(Coder):
             "kernel_size": self.kernel_size,
             "pool_size": self.pool_size,
             "rank": self.rank,
+            "whiten": self.whiten,
             "weight_decay": self.weight_decay,
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # The format of 0.1.0 has no whitening.
+        return cls(**{"whiten": False, **config})

@@ -159,7 +159,7 @@ class PrototypeCoder(Coder):
 
     def transfer_rate(self) -> float:
         # Whitening magnifies the smallest change in the layers below it.
-        return 0.003
+        return 0.05
 
     def search_space(self) -> dict[str, Any]:
         return super().search_space() | {"rate": (0.01, 0.15), "whitening": (0.4, 1.0)}
