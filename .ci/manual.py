@@ -17,7 +17,6 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[1]
 # Each example's command lines, before `--quick`. The others need no arguments.
 ARGUMENTS = {
-    "stack_labels.py": ["--data photographs --photographs {photos}"],
     "auto_associator.py": [
         "--photographs {photos} --variants basic --runs 1 --trials 1"
     ],

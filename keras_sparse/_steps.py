@@ -95,27 +95,48 @@ class Pool(NamedTuple):
     mean: bool = False
 
 
-class Cells(NamedTuple):
-    """The means in so many triangular cells along each side, which overlap by half."""
+class Edges(NamedTuple):
+    """Lengthens signals by so many copies of their first step, and of their last."""
 
-    counts: tuple[int, ...]
+    before: int
+    after: int
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Apply it, to maps of any size."""
+        """Apply it."""
+        ends = zip((x[:, :1], x[:, -1:]), self, strict=True)
+        first, last = (ops.tile(end, (1, count, 1)) for end, count in ends)
+        return ops.concatenate([first, x, last], axis=1)
+
+
+class Cells(NamedTuple):
+    """The means in so many triangular cells along each side, which overlap by half.
+
+    Each is then moved by the share `blend` towards the mean of all.
+    """
+
+    counts: tuple[int, ...]
+    blend: float = 0.0
+
+    def __call__(self, x: Tensor, lengths: Tensor = None) -> Tensor:
+        """Apply it, to maps of any size, or to the first `lengths` of signals."""
         _, *sides, depth = ops.shape(x)
         for axis, count in enumerate(self.counts):
             side = sides[axis]
-            if isinstance(side, int) and side == count:
+            is_plain = lengths is None and not self.blend
+            if is_plain and isinstance(side, int) and side == count:
                 continue
             # In units of one cell, which is never narrower than a place.
-            length = ops.cast(side, "float32")
+            length = side if lengths is None else lengths[:, None, None]
+            length = ops.cast(length, "float32")
             places = (ops.cast(ops.arange(side), "float32") + 0.5) / length
             centres = (np.arange(count, dtype="float32")[:, None] + 0.5) / count
             distances = ops.abs(ops.subtract(places, centres)) * ops.minimum(
                 length, count
             )
-            shares = ops.relu(1 - distances * (count > 1))
-            shares /= ops.sum(shares, axis=1, keepdims=True)
+            shares = ops.where(places < 1, ops.relu(1 - distances * (count > 1)), 0)
+            shares /= ops.sum(shares, axis=-1, keepdims=True)
+            if self.blend:
+                shares += self.blend * (ops.mean(shares, -2, keepdims=True) - shares)
             x = ops.matmul(
                 shares, ops.reshape(x, (-1, side, math.prod(sides[axis + 1 :]) * depth))
             )
@@ -155,6 +176,7 @@ Step: TypeAlias = (
     | Root
     | Normalise
     | Pool
+    | Edges
     | Cells
     | Branches
     | Network
@@ -267,10 +289,14 @@ def in_float32() -> Iterator[None]:
         keras.config.set_dtype_policy(policy)
 
 
+def _shrinking(branch: Sequence[Any]) -> tuple[int, ...]:
+    return next((step.size for step in branch if isinstance(step, Pool)), ())
+
+
 def window_of(branch: Sequence[Any]) -> np.ndarray:
     """Return the sides, in pixels, of the patches in a patch coder's branch."""
     sides = next(step for step in branch if isinstance(step, Affine)).kernel.shape[:-2]
-    return np.multiply(sides, branch[0].size if isinstance(branch[0], Pool) else 1)
+    return np.multiply(sides, _shrinking(branch) or 1)
 
 
 def folded(branch: Sequence[Any], window: Any) -> Affine:
@@ -278,7 +304,7 @@ def folded(branch: Sequence[Any], window: Any) -> Affine:
     whiten, atoms = (step for step in branch if isinstance(step, Affine))
     directions = atoms.kernel.reshape(-1, len(atoms.bias))
     kernel = whiten.kernel @ directions
-    for axis, size in enumerate(branch[0].size if isinstance(branch[0], Pool) else ()):
+    for axis, size in enumerate(_shrinking(branch)):
         kernel = np.repeat(kernel, size, axis) / size
     edges = [(n // 2, n - n // 2) for n in np.subtract(window, kernel.shape[:-2])]
     return Affine(
@@ -350,7 +376,7 @@ def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
                 x = (MEAN_POOLS if mean else MAX_POOLS)[len(size)](
                     size, strides, **LAST
                 )(x)
-            case Cells():
+            case Edges() | Cells():
                 x = step(ops.cast(x, "float32"))
             case Branches(branches):
                 x = ops.concatenate([_run(own, x, names) for own in branches], axis=-1)

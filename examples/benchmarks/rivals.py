@@ -5,12 +5,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import timing
 from keras import layers
 
 from keras_sparse._few_labels import _views
 
 BATCH_SIZE, RATES = 50, (3e-3, 1e-2)
+SIGNAL_SETTINGS = [
+    {"rate": rate, "pooling": pooling}
+    for rate, pooling in [(3e-3, "Max"), (3e-3, "Average"), (1e-2, "Max")]
+]
 
 
 def convnet(
@@ -36,11 +39,46 @@ def convnet(
         net.add(layers.BatchNormalization(momentum=0.9))
         net.add(layers.ReLU())
     net.add(layers.GlobalAveragePooling2D())
-    net.add(layers.Dense(10, "softmax"))
+    return _trained(net, batches(), 10, steps, rate)
+
+
+def signal_convnet(
+    x: np.ndarray, y: np.ndarray, steps: int, rate: float, pooling: str
+) -> keras.Model:
+    """Return three dilated `Conv1D` layers under a global pooling, trained."""
+
+    def batches() -> Any:
+        random, targets = np.random.default_rng(0), np.eye(y.max() + 1)
+        while True:
+            rows = random.permutation(len(y))[:16]
+            yield x[rows], targets[y[rows]]
+
+    keras.utils.set_random_seed(0)
+    scale = layers.Normalization(-1, x.mean((0, 1)), x.var((0, 1)))
+    net, stride = (
+        keras.Sequential([keras.Input(x.shape[1:]), scale]),
+        x.shape[1] // 256 + 1,
+    )
+    for size, strides, dilation in [
+        (max(7, 4 * stride), stride, 1),
+        (5, 1, 2),
+        (5, 1, 4),
+    ]:
+        net.add(layers.Conv1D(64, size, strides, "same", dilation_rate=dilation))
+        net.add(layers.BatchNormalization(momentum=0.9))
+        net.add(layers.ReLU())
+    net.add(getattr(layers, f"Global{pooling}Pooling1D")())
+    return _trained(net, batches(), y.max() + 1, steps, rate)
+
+
+def _trained(
+    net: keras.Model, batches: Any, classes: int, steps: int, rate: float
+) -> keras.Model:
+    net.add(layers.Dense(int(classes), "softmax"))
     decay = keras.optimizers.schedules.CosineDecay(rate, steps)
     loss = keras.losses.CategoricalCrossentropy(label_smoothing=0.1)
     net.compile(keras.optimizers.AdamW(decay, 0.1), loss)
-    net.fit(batches(), steps_per_epoch=steps, shuffle=False, verbose=0)
+    net.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0)
     return net
 
 

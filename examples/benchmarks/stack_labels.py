@@ -15,14 +15,19 @@ import keras_sparse as ks
 
 FILTERS, RATES = (32, 128), [None, 0.003, 0.3, 1.0]
 args = images.parser(__doc__).parse_args()
-ROWS, TESTED, LABELS, EPOCHS = (200, 100, 20, 1) if args.quick else (20_000, 2700, 300, 25)
+ROWS, TESTED, LABELS, EPOCHS = (
+    (200, 100, 20, 1) if args.quick else (20_000, 2700, 300, 25)
+)
 if args.quick:
     args.draws, RATES = 1, [None]
 
 
 def some(x: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return random rows, halved if they have 64 pixels."""
-    rows, step = np.random.default_rng(0).permutation(len(y))[:count], x.shape[1] // 64 + 1
+    rows, step = (
+        np.random.default_rng(0).permutation(len(y))[:count],
+        x.shape[1] // 64 + 1,
+    )
     return np.asarray(keras.ops.average_pool(x[rows], step, step)), y[rows]
 
 
@@ -73,4 +78,6 @@ for name, data in images.data_sets(args):
         for start, rate in cases
     ]
 names = [start + f", encoder_rate={rate}" * bool(rate) for start, rate in cases]
-timing.print_table(["Test error, %", *columns], zip(names, *columns.values(), strict=True))
+timing.print_table(
+    ["Test error, %", *columns], zip(names, *columns.values(), strict=True)
+)

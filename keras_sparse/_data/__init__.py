@@ -20,6 +20,7 @@ from keras_sparse._data._feed import Feed
 from keras_sparse._data._mapped import MappedRows, peaks_and_means
 from keras_sparse._data._profile import Profile
 from keras_sparse._data._rows import Rows
+from keras_sparse._data._signals import Signals, map_padded, padded, signals
 from keras_sparse._data._statistics import Statistics
 from keras_sparse._data._streams import StreamRows
 
@@ -29,16 +30,20 @@ __all__ = [
     "MappedRows",
     "Profile",
     "Rows",
+    "Signals",
     "Statistics",
     "column_names",
     "finite",
     "image_shape",
+    "map_padded",
     "map_shape",
     "numeric",
+    "padded",
     "peaks_and_means",
     "read",
     "read_packed",
     "same_layout",
+    "signals",
     "unpack",
 ]
 

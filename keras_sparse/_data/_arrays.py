@@ -1,5 +1,6 @@
 """Rows that can be read in any order."""
 
+import contextlib
 import copy
 import itertools
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from keras_sparse import _validation
+from keras_sparse._backend import Shape
 from keras_sparse._data import _batches
 from keras_sparse._data._batches import finite, numeric
 from keras_sparse._data._rows import Rows
@@ -57,8 +59,25 @@ class ArrayRows(Rows):
     def check_finite(self) -> None:
         for source in (self.x, self.target):
             if source is not None and source.dtype.kind == "f":
-                for block in self._blocks(source):
-                    finite(block)
+                for index, block in enumerate(self._blocks(source)):
+                    rows = range(index * self.block_rows, self.count)
+                    _batches.locate_gaps(block, rows)
+
+    @contextlib.contextmanager
+    def _locating_gaps(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError:
+            self.check_finite()
+            raise
+
+    def _buffered(self, shape: Shape) -> Iterator[np.ndarray]:
+        with self._locating_gaps():
+            yield from super()._buffered(shape)
+
+    def sample(self, count: int) -> np.ndarray:
+        with self._locating_gaps():
+            return super().sample(count)
 
     def join(self, results: Iterator[np.ndarray]) -> np.ndarray:
         # Filling one array needs half the memory of concatenating.

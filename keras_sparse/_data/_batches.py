@@ -1,6 +1,7 @@
 """Checks and converts one batch of input."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,6 +11,8 @@ from keras_sparse import _validation
 from keras_sparse._backend import Shape
 
 NOT_FINITE = "The input holds NaN or infinite values (or values too large for float32)."
+# Past these, a signal with many more channels than steps has the two swapped.
+FEWEST_STEPS, MOST_CHANNELS = 16, 1024
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -34,6 +37,11 @@ def numeric(values: Any) -> np.ndarray:
         return np.stack(columns, axis=1, dtype="float64")
     if keras.ops.is_tensor(values):
         values = keras.ops.convert_to_numpy(values)
+    if isinstance(values, list) and len({np.shape(row) for row in values[:4096]}) > 1:
+        raise ValueError(
+            "The rows differ in shape. Only a `PatchCoder(rank=1)` takes signals of "
+            "unequal lengths, to `fit`, `encode` and `transfer.fit_classifier`."
+        )
     values = np.asarray(values)
     if not np.can_cast(values.dtype, "float64", "same_kind"):
         raise ValueError(f"The input must hold real numbers. Received: {values.dtype}")
@@ -49,6 +57,17 @@ def finite(block: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     if block.dtype.kind not in "biu" and not np.isfinite(result).all():
         raise ValueError(NOT_FINITE)
     return result
+
+
+def locate_gaps(block: np.ndarray, rows: Sequence[int]) -> None:
+    """Refuse NaN and infinity by their place, in a block that holds these `rows`."""
+    with np.errstate(over="ignore"):
+        is_known = np.isfinite(block.astype("float32", copy=False))
+    if not is_known.all():
+        row, *place = np.unravel_index(is_known.argmin(), block.shape)
+        raise ValueError(
+            f"{NOT_FINITE} The first is in row {rows[row]}, at {[*map(int, place)]}."
+        )
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:
@@ -108,24 +127,38 @@ def image_shape(shape: Shape) -> Shape | None:
     return (*shape, 1)[:3] if is_image else None
 
 
+def _is_swapped(steps: int, channels: int) -> bool:
+    return channels >= 2 * steps and (steps < FEWEST_STEPS or channels > MOST_CHANNELS)
+
+
 def map_shape(shape: Shape, rank: int, smallest: Any = 1) -> Shape:
     """Return `(*sides, channels)` for rows that unmistakably have `rank` sides."""
+    received = f"Received rows of shape {shape}."
     if len(shape) != rank + 1 and not (len(shape) == rank and _is_square(shape)):
-        kind = (
-            "signals, (rows, steps",
-            "images, (rows, height, width",
-            "volumes, (rows, depth, height, width",
-        )[rank - 1]
+        kind = ("signals", "images", "volumes")[rank - 1]
+        sides = ("steps", "height, width", "depth, height, width")[rank - 1]
+        advice = "For one channel, add its axis with x[..., None]."
+        if rank > 1 and len(shape) < 3:
+            advice = f"If these are signals, give `rank=1`. Otherwise: {advice}"
+        elif len(shape) in (3, 4):
+            advice = f"For these rows, give `rank={len(shape) - 1}`."
         raise ValueError(
-            f"This takes {kind}, channels). For one channel, add its axis with "
-            "x[..., None]. For sequences (rows, steps, channels), give `rank=1`. "
-            f"Received rows of shape {shape}."
+            f"This takes {kind}, (rows, {sides}, channels). {advice} {received}"
+        )
+    if rank == 1 and len(shape) == 2 and _is_swapped(*shape):
+        raise ValueError(
+            "Signals are (rows, steps, channels), and these seem to have their steps "
+            f"last. Pass `x.swapaxes(1, 2)`. {received}"
+        )
+    if rank == 2 and shape[2:] and min(shape[:2]) == 1 < max(shape[:2]) // 8:
+        raise ValueError(
+            "These images are one pixel thin. If they are signals, give `rank=1` and "
+            f"(rows, steps, channels). {received}"
         )
     if np.any(np.less(shape[:rank], smallest)):
         least = "x".join(map(str, np.broadcast_to(smallest, rank)))
         raise ValueError(
-            f"The rows must be at least {least}, with their channels last. "
-            f"Received rows of shape {shape}."
+            f"The rows must be at least {least}, with their channels last. {received}"
         )
     return (*shape, 1)[: rank + 1]
 

@@ -70,10 +70,23 @@ def _slow_axes(
         np.maximum(variances[::-1][:count], 1e-30),
         axes[:, ::-1][:, :count],
     )
-    cap, least = variances[0], variances[min(CAPPED_AXES, len(variances) // 8)]
+    return _capped(axes, variances, len(variances) // 8)
+
+
+def _capped(axes: np.ndarray, variances: np.ndarray, most: int) -> np.ndarray:
+    """Return the axes, strongest first, with at `most` so many of them shortened."""
+    cap, least = variances[0], variances[min(CAPPED_AXES, most)]
     for _ in range(10):
         cap = max(least, LARGEST_SHARE * np.minimum(variances, cap).sum())
     return (axes * np.sqrt(np.minimum(1, cap / variances))).astype("float32")
+
+
+def _evened_axes(spread: np.ndarray) -> np.ndarray:
+    """Return the principal axes, with a few shortened if there are many that matter."""
+    variances, axes = (np.flip(part, -1) for part in np.linalg.eigh(spread))
+    variances = np.maximum(variances, 1e-30)
+    needed = np.searchsorted(np.cumsum(variances), 0.9 * variances.sum())
+    return _capped(axes, variances, int(needed) // 8)
 
 
 def _shrunk(changes: np.ndarray, shrinkage: float) -> np.ndarray:
@@ -162,7 +175,7 @@ class _Learner:
         points, pairs = self._pairs(views)
         if pairs:
             changes = _changes(pairs, np.asarray)
-            options = [round(s / len(pairs[0][1]), 3) for s in SHRINKAGES]
+            options: list = [round(s / len(pairs[0][1]), 3) for s in SHRINKAGES]
             shrinkage = self.judge.choose(
                 options, lambda s: _slow_products(judged, changes, s)
             )
@@ -170,6 +183,12 @@ class _Learner:
             choices["shrinkage"] = shrinkage
         else:
             axes = np.eye(known.shape[1], dtype="float32")
+            if self.encoder.is_signal:
+                # The strongest axes are often the speaker, the device or the day.
+                # They may as well be the classes, so neither way is presumed.
+                options = [axes, _evened_axes(_moments(points))]
+                axes = self.judge.choose(options, lambda a: gram(judged @ a), margin=0)
+                choices["evened"] = axes is options[1]
         last = steps.pop()
         steps += [
             _steps.Affine(last.kernel @ axes, last.bias @ axes),

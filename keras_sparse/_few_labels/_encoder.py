@@ -1,5 +1,6 @@
 """A coder or any Keras model, as a source of codes."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,6 +15,11 @@ from keras_sparse._training import Coder
 BACKBONE_GROWTH = 2
 
 
+def takes_lists(source: Any) -> bool:
+    """Tell whether an encoder takes signals of unequal lengths."""
+    return isinstance(source, Coder) and source.can("unequal_lengths")
+
+
 class Encoder:
     """Encodes blocks of rows, and describes itself as steps.
 
@@ -22,23 +28,33 @@ class Encoder:
         given: All rows that will be encoded. They are checked here.
 
     Attributes:
-        shape: The shape of a row.
+        shape: The shape of a row, with None for the steps if their number varies.
         code_shape: The shape of a row's codes.
         groups: The numbers of units that come from each of its branches.
         image_shape: `(height, width, channels)` if the rows are images, or else None.
+        is_signal: Whether the rows are signals.
     """
 
     def __init__(self, source: Any, given: list[_data.Rows]) -> None:
+        self.is_signal = getattr(source, "rank", None) == 1
         if isinstance(source, Coder):
             self.steps, self.profile = source.encoder_steps(), source.input_profile()
             self.shape, growth = source.shape_for(given[0].shape, True), source.growth()
-            self._function = source.functions.of_rows(source.run_encoder, self.shape)
+            self._function_for: Callable = functools.partial(
+                source.functions.of_rows, source.run_encoder
+            )
             self.rest = 0.0 if np.ndim(source.rest()) else source.rest()
         else:
             self._wrap(source, given)
             growth, self.rest = BACKBONE_GROWTH, 0.0
+        is_unequal = takes_lists(source) and any(
+            isinstance(rows, _data.Signals) or rows.shape != given[0].shape
+            for rows in given
+        )
         for rows in given:
-            if not _data.same_layout(rows.shape, self.shape):
+            if is_unequal:
+                source.shape_for(rows.shape, True)
+            elif not _data.same_layout(rows.shape, self.shape):
                 raise ValueError(
                     f"The encoder takes rows of shape {self.shape}. "
                     f"Received rows of shape {rows.shape}."
@@ -53,6 +69,12 @@ class Encoder:
             self.groups = [_steps.width(branch) for branch in last.branches]
         is_other = getattr(source, "rank", None) not in (None, 2)
         self.image_shape = None if is_other else _data.image_shape(self.shape)
+        if is_unequal:
+            # No stock layer pools up to each row's own end.
+            self.shape, self.steps = (
+                (None, self.shape[1]),
+                [_steps.Network(source.encoder)],
+            )
 
     def _wrap(self, model: Any, given: list[_data.Rows]) -> None:
         if not isinstance(model, keras.Layer):
@@ -68,18 +90,21 @@ class Encoder:
         self.profile = _data.Profile(
             data.low, data.high, data.usual_peaks, given[0].columns
         )
-        self._function = _backend.Compiled(
+        function = _backend.Compiled(
             lambda x: keras.ops.cast(model(x, training=False), "float32"),
             model,
             self.shape,
         )
+        self._function_for = lambda shape: function
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Return the codes of a block of float32 rows."""
-        starts = range(0, len(rows), self._part)
-        codes = np.concatenate(
-            [self._function(rows[i : i + self._part]) for i in starts]
-        )
+        if rows.dtype == object:
+            codes = _data.map_padded(self._function_for, rows)
+        else:
+            function, most = self._function_for(rows.shape[1:]), self._part
+            starts = range(0, len(rows), most)
+            codes = np.concatenate([function(rows[i : i + most]) for i in starts])
         if not np.isfinite(codes.sum(dtype="float32")):
             raise ValueError("The encoder gives NaN or infinite codes for these rows.")
         return codes
@@ -88,7 +113,9 @@ class Encoder:
         """Yield raw blocks as float32 rows, in parts whose codes stay small."""
         for block in blocks:
             for part in _algebra.blocks(len(block), math.prod(self.code_shape)):
-                yield _data.finite(block[part]).reshape(-1, *self.shape)
+                rows, shape = block[part], [side or -1 for side in self.shape]
+                is_list = rows.dtype == object
+                yield rows if is_list else _data.finite(rows).reshape(len(rows), *shape)
 
 
 def runner(steps: list, shape: tuple) -> Callable[[np.ndarray], np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from keras_sparse import _algebra, _steps
 from keras_sparse._few_labels import _graph, _judge
 from keras_sparse._few_labels._embedding import Embedding
-from keras_sparse._few_labels._encoder import runner
+from keras_sparse._few_labels._encoder import Encoder, runner
 
 # The most labelled rows, and other rows, that a new row is compared with.
 LABELLED_LANDMARKS, OTHER_LANDMARKS = 1500, 1000
@@ -17,6 +17,8 @@ REACHES, SHARES = (0.9, 0.99, 0.3), (1.0, 0.5)
 SOFT_RIDGE, ROUNDS, FEWEST_UNLABELLED = 3.0, 2, 50
 # Up to this many labels a class count as few.
 FEW_LABELS = 30
+# With this many signals for each label, a short reach needs only to do no harm.
+LARGE_POOL = 10
 # The variance of a class's predicted log share, times its labels, over the error rate.
 SHARE_NOISE = 3.0
 # The factor from scores to logits where no label can be held out.
@@ -105,13 +107,12 @@ def _folds(classes: np.ndarray) -> list[np.ndarray]:
 
 
 def fit_head(
-    embedding: Embedding, classes: np.ndarray, trust_graph: bool
+    embedding: Embedding, classes: np.ndarray, encoder: Encoder
 ) -> tuple[list, float, dict]:
-    """Return the steps from unit vectors to scores, the factor to logits, and a report.
-
-    With `trust_graph`, labels are spread even where too few are left to check that.
-    """
+    """Return the steps from unit vectors to scores, their factor, and a report."""
     known, others = embedding.labelled, embedding.unlabelled
+    # Labels spread among images even where too few are left to check that.
+    trust_graph = bool(encoder.image_shape)
     judge, sharpness, ridge = _judge.Judge(classes), SHARPNESSES[0], _judge.RIDGES[1]
     if judge.can_tell:
         products = _judge.gram(known[judge.rows])
@@ -161,13 +162,16 @@ def fit_head(
     # Spreading has to prove itself, but for images. It reaches far if labels are few.
     is_few = len(known) <= FEW_LABELS * targets.shape[1]
     usual = (REACHES[0], SHARES[0]) if is_few else (REACHES[-1], SHARES[-1])
-    ways = sorted(fits, key=lambda way: way != usual or not trust_graph)
 
     def loss(way: tuple) -> np.ndarray:
         # Mostly the error: soft labels make a head surer, also where it is wrong.
         scores = held_out(way)
         return (scores.argmax(axis=1) != truth) + _judge.losses(scores, truth) / 4
 
+    if encoder.is_signal and len(fits) > 1 and len(others) >= LARGE_POOL * len(known):
+        mild = [(0.0, 0.0), (REACHES[-1], SHARES[-1])]
+        usual, trust_graph = _judge.best(mild, loss, margin=0), True
+    ways = sorted(fits, key=lambda way: way != usual or not trust_graph)
     way = _judge.best(ways if folds else ways[:1], loss)
     report: dict[str, Any] = {
         "sharpness": sharpness,

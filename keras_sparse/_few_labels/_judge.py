@@ -55,7 +55,11 @@ def losses(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.vecdot(misses, misses)
 
 
-def best(options: Iterable[Option], loss: Callable[[Option], np.ndarray]) -> Option:
+def best(
+    options: Iterable[Option],
+    loss: Callable[[Option], np.ndarray],
+    margin: float = MARGIN,
+) -> Option:
     """Return the first option, or the best if that is clearly better."""
     first, *others = options
     if not others:
@@ -63,7 +67,7 @@ def best(options: Iterable[Option], loss: Callable[[Option], np.ndarray]) -> Opt
     usual = loss(first)
     gains = [usual - loss(option) for option in others]
     index = int(np.argmax([gain.mean() for gain in gains]))
-    is_clear = gains[index].mean() > MARGIN * gains[index].std() / np.sqrt(len(usual))
+    is_clear = gains[index].mean() > margin * gains[index].std() / np.sqrt(len(usual))
     return others[index] if is_clear else first
 
 
@@ -105,13 +109,18 @@ class Judge:
         }
 
     def choose(
-        self, options: Iterable[Option], products: Callable[[Option], np.ndarray]
+        self,
+        options: Iterable[Option],
+        products: Callable[[Option], np.ndarray],
+        margin: float = MARGIN,
     ) -> Option:
         """Return the best option, given the inner `products` of `rows` under each."""
         if not self.can_tell:
             return next(iter(options))
         return best(
-            options, lambda o: min(self.by_ridge(products(o)).values(), key=np.mean)
+            options,
+            lambda o: min(self.by_ridge(products(o)).values(), key=np.mean),
+            margin,
         )
 
 

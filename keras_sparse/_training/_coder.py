@@ -1,5 +1,6 @@
 """The base class of all coders."""
 
+import functools
 import math
 import warnings
 from collections import UserList
@@ -152,9 +153,12 @@ class Coder(keras.Model):
         if not self.built:
             return _data.map_shape(shape, self.rank) if self.rank else shape
         if not _data.same_layout(shape, self.row_shape):
+            is_swapped = self.rank == 1 and shape[:-1] == self.row_shape[-1:]
             raise ValueError(
                 f"The coder takes rows of shape {self.row_shape}, or of width "
                 f"{math.prod(self.row_shape)}. Received rows of shape {shape}."
+                + " If their steps are last, pass `x.swapaxes(1, 2)`."
+                * is_swapped
             )
         return self.row_shape
 
@@ -316,7 +320,7 @@ class Coder(keras.Model):
 
         It reads all of `x`, or the first 10,000 rows of an endless or one-shot stream.
         """
-        rows = _data.read_packed(x)
+        rows = self._training_rows(x)
         if rows.one_shot and rows is not x:
             raise ValueError("`adapt` would use up this generator. Pass it to `fit`.")
         self._build_for(rows)
@@ -357,6 +361,21 @@ class Coder(keras.Model):
     def _mismatch(self, rows: _data.Rows) -> str | None:
         found = self.input_profile().mismatch(rows)
         return found and f"{found} Rescale the input, or call `adapt` on it."
+
+    def _signals(self, x: Any) -> _data.Signals | None:
+        return _data.signals(x) if self.can("unequal_lengths") else None
+
+    def _training_rows(
+        self, x: Any, y: Any = None, weights: Any = None, like: Any = None
+    ) -> _data.Rows:
+        """Read what `fit` takes. Signals are cut to the length that it is built for."""
+        if (signals := self._signals(x)) is None:
+            return _data.read_packed(x, y, weights)
+        if weights is not None:
+            raise _validation.refuse("sample_weight", "None for a list", weights)
+        return signals.pieces(
+            self.row_shape[0] if self.built else like and like.shape[0]
+        )
 
     def _read(self, x: Any) -> _data.Rows:
         self.require()
@@ -530,9 +549,9 @@ class Coder(keras.Model):
             )
         _validation.integer("epochs", epochs, 0)
         _backend.check_processes()
-        rows, held_out = _data.read_packed(x, y, sample_weight), None
+        rows, held_out = self._training_rows(x, y, sample_weight), None
         if validation_data is not None:
-            held_out = _data.read_packed(validation_data)
+            held_out = self._training_rows(validation_data, like=rows)
         elif validation_split:
             rows, held_out = rows.split(validation_split)
         size = rows.batch_size(BATCH_SIZE) if batch_size is None else batch_size
@@ -601,7 +620,7 @@ class Coder(keras.Model):
         The arguments are those of `keras.Model.evaluate`, with `y` as in `fit`.
         """
         feed = self._test_feed(
-            _data.read_packed(x, y, sample_weight), batch_size, steps
+            self._training_rows(x, y, sample_weight), batch_size, steps
         )
         if not self.compiled:
             self.compile()
@@ -645,7 +664,12 @@ class Coder(keras.Model):
 
     def encode_batches(self, x: Any) -> Iterator[np.ndarray]:
         """Yield the codes of `x` a few thousand rows at a time, in flat memory."""
-        return self.map_rows(self.run_encoder, x)
+        if (signals := self._signals(x)) is None:
+            return self.map_rows(self.run_encoder, x)
+        self.require()
+        self._checked(signals, codes_only=True)
+        encoder_for = functools.partial(self.functions.of_rows, self.run_encoder)
+        return (_data.map_padded(encoder_for, block) for block in signals.raw_blocks())
 
     def encode(self, x: Any, *, sparse: bool = False) -> Any:
         """Return the float32 codes of `x`, `(rows, units)`.
@@ -653,9 +677,10 @@ class Coder(keras.Model):
         With `sparse=True`, return a SciPy CSR matrix that holds the codes of the
         active units only, without ever holding the dense codes.
         """
+        rows = self._signals(x) or self._read(x)
         if not sparse:
-            return self.collect(self.run_encoder, x)
-        return _reductions.active_entries(self.encode_batches(x), self.active)
+            return rows.join(self.encode_batches(rows))
+        return _reductions.active_entries(self.encode_batches(rows), self.active)
 
     def decode(self, codes: Any) -> np.ndarray:
         """Return what `codes` stand for, in the input's own units and shape.

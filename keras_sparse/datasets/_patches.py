@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from keras_sparse import _validation
+from keras_sparse import _data, _validation
 from keras_sparse._backend import Shape
 from keras_sparse.datasets._choice import Source
 from keras_sparse.datasets._images import find_images, read_image, survey
@@ -32,13 +33,14 @@ def sample_patches(
     size: int | Sequence[int],
     count: int,
     *,
+    rank: int = 2,
     seed: int | None = 0,
     remove_mean: bool = False,
     min_std: float = 0.0,
     color_mode: str | None = None,
     background: float | None = None,
 ) -> np.ndarray:
-    """Cut patches from random places in a set of images.
+    """Cut patches from random places in a set of images or signals.
 
     Every position in every image is equally likely, and may be drawn twice.
 
@@ -49,6 +51,8 @@ def sample_patches(
             one at a time to [0, 1].
         size: The side of a patch in pixels, or its `(height, width)`.
         count: The number of patches.
+        rank: 1 for signals: an array `(N, steps, channels)` or `(N, steps)`, or a
+            list of signals of any lengths. The result is `(count, size, channels)`.
         seed: Fixes the patches. `None` draws new ones on each call.
         remove_mean: Whether to subtract each patch's own mean, taken over all its
             pixels and channels.
@@ -68,14 +72,18 @@ def sample_patches(
     >>> datasets.sample_patches(digits, 5, 1000, min_std=0.1).shape
     (1000, 5, 5, 1)
     """
-    size = _validation.sizes("size", size, 2)
+    size = _validation.sizes("size", size, _validation.one_of("rank", rank, (1, 2)))
     count = _validation.integer("count", count)
     min_std = _validation.number("min_std", min_std, "[0, inf)")
     wanted = Format(None, color_mode, background)
     seed = None if seed is None else _validation.integer("seed", seed, 0)
     rng = np.random.default_rng(seed)
 
-    if isinstance(images, str | os.PathLike):
+    if rank == 1:
+        if color_mode:
+            raise _validation.refuse("color_mode", "None for signals", color_mode)
+        sampler = _signal_sampler(images, size, rng)
+    elif isinstance(images, str | os.PathLike):
         sampler = _folder_sampler(Path(images).expanduser(), size, wanted, rng)
     else:
         array = with_channels(np.asarray(images), "`images`")
@@ -110,8 +118,31 @@ def _cut(
         places = [rng.integers(n, size=draws) for n in windows.shape[: len(shape)]]
         patches = windows[*places, 0, 0].astype(np.float32, order="C")
         if not np.isfinite(patches).all():
-            raise ValueError("`images` has pixels that are NaN or infinite.")
+            raise ValueError("`images` has values that are NaN or infinite.")
         yield recolor(patches, color_mode)
+
+
+def _signal_sampler(x: Any, size: Shape, rng: Generator) -> Sampler:
+    if (signals := _data.signals(x)) is None:
+        array = _data.numeric(x)
+        shape = _data.map_shape(_data.read(array).shape, 1, size)
+        return partial(_cut, array.reshape(-1, *shape), size, None, rng)
+    _check_fit(size, (max(map(len, signals.x)),), "the longest signal")
+    places = np.maximum(0, [len(signal) - size[0] + 1 for signal in signals.x])
+    return _shared_out(places, signals.x.__getitem__, size, None, rng)
+
+
+def _shared_out(
+    places: np.ndarray, read: Callable, size: Shape, color_mode: Any, rng: Generator
+) -> Sampler:
+    """Return a sampler of rows with so many `places` each, which are `read` singly."""
+
+    def sampler(count: int) -> Iterator[np.ndarray]:
+        shares = rng.multinomial(count, places / places.sum())
+        for i in np.flatnonzero(shares):
+            yield from _cut(read(i)[None], size, color_mode, rng, shares[i])
+
+    return sampler
 
 
 def _folder_sampler(
@@ -129,14 +160,9 @@ def _folder_sampler(
     for path, room in zip(files, rooms, strict=True):
         _check_fit(size, room, str(path))
     places = (np.subtract(rooms, size) + 1).prod(axis=1)
-
-    def sampler(count: int) -> Iterator[np.ndarray]:
-        shares = rng.multinomial(count, places / places.sum())
-        for i in np.flatnonzero(shares):
-            image = read_image(files[i], as_stored)
-            yield from _cut(image[None], size, wanted.color_mode, rng, shares[i])
-
-    return sampler
+    return _shared_out(
+        places, lambda i: read_image(files[i], as_stored), size, wanted.color_mode, rng
+    )
 
 
 def _collect(

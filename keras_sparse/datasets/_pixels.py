@@ -25,7 +25,8 @@ def with_channels(images: np.ndarray, origin: str) -> np.ndarray:
         raise ValueError(
             f"{origin} must hold a batch of images, (N, height, width) or "
             f"(N, height, width, channels), but has shape {images.shape}. Reshape "
-            "flat rows, and give a single image as `image[None]`."
+            "flat rows, and give a single image as `image[None]`. To cut "
+            "signals, give `sample_patches` `rank=1`."
         )
     if images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
         raise ValueError(

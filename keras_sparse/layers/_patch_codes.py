@@ -60,7 +60,14 @@ class PatchBank(SeededLayer):
         for layer, depth in [(self.whiten, channels), (self.atoms, self.width + 1)]:
             layer.build((*[None] * len(input_shape[:-1]), depth))
 
+    def _edges(self) -> list[_steps.Edges]:
+        """Return the padding that gives a signal of any length a patch at each step."""
+        extra = self.size[0] * self.shrink[0] - 1
+        return [_steps.Edges(extra // 2, extra - extra // 2)] * (len(self.size) == 1)
+
     def _shrunk(self, x: Tensor) -> Tensor:
+        for edges in self._edges():
+            x = edges(x)
         if max(self.shrink) == 1:
             return x
         return ops.average_pool(x, self.shrink, self.shrink, **_steps.LAST)
@@ -79,11 +86,14 @@ class PatchBank(SeededLayer):
         """Return the atoms, `(width, units)`."""
         return ops.reshape(self.atoms.kernel, (-1, self.units))[:-1]
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, lengths: Tensor = None) -> Tensor:
         codes = self.atoms(self.unit_length(self.whiten(self._shrunk(inputs))))
-        return _steps.Cells(self.cells)(codes)
+        if lengths is not None:
+            lengths = (lengths - 1) // (self.shrink[0] * self.strides[0]) + 1
+        return _steps.Cells(self.cells)(codes, lengths)
 
     def extend_steps(self, steps: list) -> None:
+        steps += self._edges()
         if max(self.shrink) > 1:
             steps.append(_steps.Pool(self.shrink, self.shrink, mean=True))
         steps += _steps.describe([self.whiten, self.unit_length, self.atoms])
@@ -99,7 +109,7 @@ class PatchBank(SeededLayer):
 
 @keras.saving.register_keras_serializable("keras_sparse")
 class PatchCodes(keras.layers.Layer):
-    """Joins the codes of several banks."""
+    """Joins the codes of several banks. A signal ends where only NaN follow."""
 
     def __init__(self, banks: list, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
@@ -114,7 +124,15 @@ class PatchCodes(keras.layers.Layer):
                 bank.build(input_shape)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.concatenate([bank(inputs) for bank in self.banks], axis=-1)
+        lengths = None
+        if len(inputs.shape) == 3:
+            counts = ops.arange(1, ops.shape(inputs)[1] + 1, dtype="int32")
+            lengths = ops.max(ops.where(ops.isnan(inputs[..., 0]), 1, counts), axis=1)
+            # Its last step goes on, as it would in a bank's own padding.
+            last = ops.take_along_axis(inputs, lengths[:, None, None] - 1, axis=1)
+            inputs = ops.where((counts > lengths[:, None])[..., None], last, inputs)
+        codes = [bank(inputs, lengths=lengths) for bank in self.banks]
+        return ops.concatenate(codes, axis=-1)
 
     def extend_steps(self, steps: list) -> None:
         steps.append(_steps.Branches([_steps.describe([bank]) for bank in self.banks]))

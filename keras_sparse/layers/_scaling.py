@@ -16,6 +16,13 @@ from keras_sparse.layers._sparsify import BOUNDS
 MARGIN = 3.0
 
 
+def scaling_for(scaling: str | None, rank: int) -> str | None:
+    """Return the mode that `"auto"` stands for: a signal's channels differ in unit."""
+    if scaling != "auto":
+        return scaling
+    return "feature" if rank == 1 else "global"
+
+
 @keras.saving.register_keras_serializable("keras_sparse")
 class InputScaling(keras.layers.Layer):
     """Computes `(x - offset) / scale` in float32, from statistics of the data.

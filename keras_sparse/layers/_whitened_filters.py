@@ -56,7 +56,9 @@ class WhitenedFilters(keras.layers.Layer):
 
     def _whitened(self, columns: Tensor) -> Tensor:
         strong = ops.matmul(self.axes, ops.matmul(ops.transpose(self.axes), columns))
-        return ops.reshape(self.gain * ops.subtract(columns, strong), (*self.window, -1))
+        return ops.reshape(
+            self.gain * ops.subtract(columns, strong), (*self.window, -1)
+        )
 
     @property
     def kernel(self) -> Tensor:

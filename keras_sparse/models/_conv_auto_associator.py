@@ -13,6 +13,7 @@ from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._training import Coder
 from keras_sparse.layers import _windows
 from keras_sparse.layers._map_readout import MapReadout
+from keras_sparse.layers._scaling import scaling_for
 from keras_sparse.layers._whitened_filters import WhitenedFilters
 
 # The share of each batch in the running means of the codes and the weakest winners.
@@ -44,6 +45,7 @@ class ConvAutoAssociator(Coder):
             the whitened image. Otherwise photographs give mostly blurs of colour.
         scaling: `"global"` centres each channel and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
+            `"auto"` is `"feature"` for signals, and otherwise `"global"`.
         learning_rate: The rate of the default optimizer, AdamW.
         weight_decay: Its decay on the kernels, which keeps the filters smooth.
         seed: Makes the initial weights and the order of rows repeatable.
@@ -70,7 +72,7 @@ class ConvAutoAssociator(Coder):
         pool_size: int | Sequence[int] = 4,
         rank: int = 2,
         whiten: bool = True,
-        scaling: str | None = "global",
+        scaling: str | None = "auto",
         learning_rate: float = 2e-3,
         weight_decay: float = 0.7,
         seed: int | None = None,
@@ -82,7 +84,7 @@ class ConvAutoAssociator(Coder):
         if not counts:
             raise _validation.refuse("filters", "one or more integers", filters)
         options: Any = {
-            "scaling": scaling,
+            "scaling": scaling_for(scaling, rank),
             "learning_rate": learning_rate,
             "seed": seed,
         }

@@ -13,7 +13,7 @@ from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._training import Coder, Phase
 from keras_sparse.layers._map_readout import MapReadout
 from keras_sparse.layers._patch_codes import Enlarge, PatchBank, PatchCodes
-from keras_sparse.layers._scaling import InputScaling
+from keras_sparse.layers._scaling import InputScaling, scaling_for
 
 # A bank codes about this many patches of a row, however large the row is.
 PLACES = 1024
@@ -24,13 +24,17 @@ PATCHES_IN_A_STEP, ROUNDS = 8, 4
 # each, and the share of the mean squared length at which a patch is half faint. Small
 # patches are for texture, which is in weak components, and large ones for shape alone.
 FLOORS = {3: (0.003, 0.3), 6: (0.05, 0.3), math.inf: (0.05, 0.05)}
+# Signals have so many banks. Their windows grow from the shortest to a whole row, and
+# are shrunk to at most a number of taps that grows with the rows' length.
+SIGNAL_BANKS, SHORTEST, TAPS, STEPS_PER_TAP = 6, 6, (12, 47), 64
+SIGNAL_FLOORS = (0.03, 0.1)
 # The side of what `decode` paints for each cell, and the ridge on its weights.
 TILE, RIDGE = 3, 0.1
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
 class PatchCoder(Coder):
-    """Codes each patch of an image by the atoms that it resembles, and pools that.
+    """Codes each patch of an image or a signal by the atoms that it resembles.
 
     Patches are whitened and brought to about unit length, and spherical k-means finds
     the atoms. A patch's code is the amount by which each cosine exceeds a threshold.
@@ -39,15 +43,20 @@ class PatchCoder(Coder):
     complete fit. The logs describe the patches' codes, before pooling, and `decode`
     gives only the blurred picture that pooling has left. See `Coder` for the rest.
 
+    With `rank=1` the rows are signals, `(rows, steps, channels)`. `fit`, `evaluate` and
+    `encode` then also take a list of `(steps, channels)` arrays of unequal lengths.
+
     Args:
         units: The number of atoms.
         patch_size: The side of a patch in pixels, or one for each axis. By default the
-            atoms are shared among three sizes, which follow the size of the images.
+            atoms are shared among three sizes, or six for signals, which follow the
+            size of the rows.
         rate: The share of the atoms that are active in a patch.
         cells: The number of cells along a side, or one for each axis.
         rank: The number of sides: 1 for signals, 2 for images and 3 for volumes.
         scaling: `"global"` centres each channel and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
+            `"auto"` is `"feature"` for signals, and otherwise `"global"`.
         learning_rate: The rate of the default optimizer. Each epoch refines the atoms
             on a few patches of every row.
         seed: Makes the atoms and the order of rows repeatable.
@@ -73,13 +82,13 @@ class PatchCoder(Coder):
         rate: float = 0.12,
         cells: int | Sequence[int] = 5,
         rank: int = 2,
-        scaling: str | None = "global",
+        scaling: str | None = "auto",
         learning_rate: float = 1e-3,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         options: Any = {
-            "scaling": scaling,
+            "scaling": scaling_for(scaling, rank),
             "learning_rate": learning_rate,
             "seed": seed,
         }
@@ -92,9 +101,28 @@ class PatchCoder(Coder):
         )
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.cells = _validation.sizes("cells", cells, rank)
+        if rank == 1:
+            self.abilities |= {"unequal_lengths"}
+
+    def _signal_layout(self, steps: int) -> list[tuple]:
+        """As `_layout`, for signals."""
+        if self.patch_size:
+            return [(self.units, self.patch_size, [1], [1])]
+        count, taps = (
+            min(SIGNAL_BANKS, self.units),
+            np.clip(steps // STEPS_PER_TAP, *TAPS),
+        )
+        windows = np.geomspace(SHORTEST, max(SHORTEST, steps), count)
+        return [
+            ((self.units + index) // count, [round(window / by)], [by], [1])
+            for index, window in enumerate(windows)
+            for by in [math.ceil(window / taps)]
+        ]
 
     def _layout(self, sides: np.ndarray) -> list[tuple]:
         """Return each bank's units, its patch's sides, shrinking and strides."""
+        if self.rank == 1:
+            return self._signal_layout(sides[0])
         ones = np.ones(self.rank, int)
         step = np.clip(
             round((sides.prod() / PLACES) ** (1 / self.rank)),
@@ -133,10 +161,14 @@ class PatchCoder(Coder):
         self.assemble([self._scaler, self._codes], [self._readout, self._output], width)
 
     def shape_for(self, shape: Shape, codes_only: bool = False) -> Shape:
+        # Signals are padded, so none is too short.
         if not self.built:
-            return _data.map_shape(shape, self.rank, self.patch_size or 2)
+            least = 1 if self.rank == 1 else self.patch_size or 2
+            return _data.map_shape(shape, self.rank, least)
         *sides, channels = (*shape, 1) if len(shape) == self.rank else shape
         if codes_only and len(sides) == self.rank and channels == self.row_shape[-1]:
+            if self.rank == 1:
+                return (*sides, channels)
             return _data.map_shape(shape, self.rank, self._reach())
         return super().shape_for(shape)
 
@@ -159,8 +191,9 @@ class PatchCoder(Coder):
             _data.finite(b).reshape(-1, *self.row_shape)
             for b in rows.sample_blocks(count)
         )
+        most = int(np.clip(2**19 // math.prod(self.row_shape[:-1]), 1, 32))
         return np.concatenate(
-            [run(b[i : i + 32]) for b in blocks for i in range(0, len(b), 32)]
+            [run(b[i : i + most]) for b in blocks for i in range(0, len(b), most)]
         )
 
     def _scaled(self, x: Tensor, function: Any, *settings: Any) -> Tensor:
@@ -172,7 +205,8 @@ class PatchCoder(Coder):
             PATCHES, PATCH_VALUES // (math.prod(bank.size) * self.row_shape[-1])
         )
         most = min(SAMPLE_ROWS, max(1, count // 8))
-        each = min(PLACES, -(-count // sum(map(len, rows.sample_blocks(most)))))
+        each = -(-count // sum(map(len, rows.sample_blocks(most))))
+        each = min(each, self.row_shape[0] if self.rank == 1 else PLACES)
         patches = self._on_sample(rows, most, bank.patches, each, self.base_seed)
         return np.random.default_rng(0).permutation(patches)
 
@@ -180,8 +214,9 @@ class PatchCoder(Coder):
         random = np.random.default_rng(self.base_seed)
         for index, bank in enumerate(self._codes.banks):
             patches = self._patches(bank, rows)
-            # One bank that sees brightness is enough: the others see shape alone.
-            kernel, bias = _whitening(patches, bank, not index, random)
+            # Few banks need to see the level: the others see shape alone.
+            sees_level = not (index % 2 if self.rank == 1 else index)
+            kernel, bias = _whitening(patches, bank, sees_level, random)
             bank.whiten.set_weights([kernel.reshape(bank.whiten.kernel.shape), bias])
             points = _points(bank, patches)
             # Faint patches, such as a blank background, would all start as one atom.
@@ -264,24 +299,26 @@ class PatchCoder(Coder):
 
     def growth(self) -> float:
         # Convolutions are fastest on blocks of some sixteen rows.
-        places = min(PLACES, math.prod(self.row_shape[:-1]))
+        places = math.prod(self.row_shape[:-1])
+        places = places if self.rank == 1 else min(PLACES, places)
         return self.units * places / math.prod(self.row_shape) / 16
 
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the filters, or the patches that the atoms stand for, in pixels.
 
-        They are `(units, *sides, channels)`, with zeros around the smaller ones.
+        They are `(units, *sides, channels)`, with zeros around the smaller ones. Those
+        of signals stay at their bank's resolution, since some span a whole row.
         """
         self.require()
-        found = []
-        for bank, steps in zip(
-            self._codes.banks, self.encoder_steps()[1].branches, strict=True
-        ):
+        banks, found = self._codes.banks, []
+        window = [max(b.size[0] for b in banks)] if self.rank == 1 else self._reach()
+        for bank in banks:
+            whiten, *rest = _steps.describe([bank.whiten, bank.atoms])
             if decoder:
-                whiten = steps[place := int(max(bank.shrink) > 1)]
                 back = np.linalg.pinv(whiten.kernel.reshape(-1, bank.width + 1), 1e-5).T
-                steps[place] = whiten._replace(kernel=back.reshape(whiten.kernel.shape))
-            found.append(_steps.folded(steps, self._reach()).kernel)
+                whiten = whiten._replace(kernel=back.reshape(whiten.kernel.shape))
+            shrunk = [_steps.Pool(bank.shrink, bank.shrink, True)] * (self.rank > 1)
+            found.append(_steps.folded([*shrunk, whiten, *rest], window).kernel)
         return np.moveaxis(np.concatenate(found, axis=-1), -1, 0)
 
     def transfer_rate(self) -> float:
@@ -297,17 +334,28 @@ class PatchCoder(Coder):
 
 
 def _whitening(
-    patches: np.ndarray, bank: PatchBank, keep_brightness: bool, random: Any
+    patches: np.ndarray, bank: PatchBank, sees_level: bool, random: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the kernel and the bias of a bank's `whiten`, for flat patches."""
     noise, faint = next(v for side, v in FLOORS.items() if max(bank.size) <= side)
+    # An image's channels share one level, and each of a signal's has its own.
+    places = patches.shape[1]
+    if len(bank.size) == 1:
+        (noise, faint), (places,) = SIGNAL_FLOORS, bank.size
+
+    def shapes(rows: np.ndarray) -> np.ndarray:
+        parts = rows.reshape(len(rows), places, -1)
+        is_kept = sees_level or places == 1
+        return (
+            rows
+            if is_kept
+            else (parts - parts.mean(1, keepdims=True)).reshape(rows.shape)
+        )
+
     mean = patches.mean(axis=0, dtype="float64").astype("float32")
-    spread = patches - mean
-    if not keep_brightness:
-        spread -= spread.mean(axis=1, keepdims=True)
+    spread = shapes(patches - mean)
     axes, variances = _algebra.principal_axes(spread, bank.width, random)
-    if not keep_brightness:
-        axes = axes - axes.mean(axis=0)
+    axes = shapes(axes.T).T
     gains = (np.maximum(variances, 0) + (noise * np.mean(spread**2) or 1)) ** -0.5
     constant = math.sqrt(faint * max(np.sum(variances * gains**2), 1e-6))
     kernel = np.pad(axes * gains, [(0, 0), (0, 1)])

@@ -72,6 +72,27 @@ def image_figure(pixels: np.ndarray, title: str) -> Figure:
     return figure
 
 
+def curve_figure(sides: list[np.ndarray], columns: int, title: str) -> Figure:
+    """Return a grid of `(units, steps, channels)` in [-1, 1], with sides abreast."""
+    from matplotlib.collections import LineCollection
+
+    units, steps, channels = sides[0].shape
+    rows, pitch = -(-units // columns), len(sides) + 0.25
+    figure = new_figure(max(4, 0.85 * columns * pitch), 0.7 * rows + 0.2, title)
+    axes, (down, across) = figure.subplots(), np.divmod(np.arange(units), columns)
+    colours = [BLUE] if channels == 1 else [f"C{i}" for i in range(channels)]
+    for place, side in enumerate(sides):
+        left = across * pitch + place
+        axes.hlines(-down, left, left + 0.95, PAPER, linewidth=1.5, zorder=0)
+        x = left[:, None, None] + np.linspace(0, 0.95, steps)
+        y = 0.42 * side.swapaxes(1, 2) - down[:, None, None]
+        lines = np.stack(np.broadcast_arrays(x, y), axis=-1).reshape(-1, steps, 2)
+        axes.add_collection(LineCollection(list(lines), colors=colours, linewidth=1.2))
+    axes.set(xlim=(-0.05, columns * pitch - 0.2), ylim=(0.5 - rows, 0.5))
+    axes.set_axis_off()
+    return figure
+
+
 def table_figure(
     tables: dict[str, np.ndarray],
     title: str,

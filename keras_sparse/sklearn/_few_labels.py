@@ -25,8 +25,9 @@ class _Pretrained(CoderEstimator):
     def _pretrained(self, X: Any) -> models.Coder:
         # A fit that fails must not leave the old one beside the new column names.
         self.__dict__.pop("coder_", None)
-        is_default = self.coder is None and _data.image_shape(X.shape[1:])
-        coder = self._new_coder(models.PatchCoder() if is_default else None)
+        rank = 2 if _data.image_shape(X.shape[1:]) else int(len(X.shape) == 3)
+        is_default = self.coder is None and rank
+        coder = self._new_coder(models.PatchCoder(rank=rank) if is_default else None)
         coder.fit(X, epochs=self._epochs(coder, X), verbose=self.verbose)
         return coder
 
@@ -37,8 +38,9 @@ class FewLabelClassifier(ClassifierMixin, _Pretrained):
     In `y`, -1, None or NaN marks a row without a label.
 
     Args:
-        coder: A template, as in `SparseFeatures`. None stands for `PatchCoder()` if
-            the rows are images, and otherwise for that class's default.
+        coder: A template, as in `SparseFeatures`. None stands for a `PatchCoder` if
+            the rows are images or signals, and otherwise for that class's default.
+            Rows with two axes count as grey images if neither is twice the other.
         epochs: The coder's passes. By default as many as it needs.
         random_state: An integer or a `RandomState` that replaces the coder's `seed`.
         verbose: As in `keras.Model.fit`.

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_sparse import _backend, _data
+from keras_sparse._backend import Shape
 from keras_sparse._data._labels import class_indices, label_array
 
 # About how many times its size a row takes on its way through.
@@ -24,6 +25,9 @@ def _checking(name: str) -> Callable:
         bound = signature.bind(self, *args, **kwargs)
         given, errors = bound.arguments, list[ValueError]()
         is_training = "class_weight" in signature.parameters
+        if name == "predict" and (signals := self._signals(given["x"])):
+            # Padding all of them to the longest could take far more memory.
+            return self.probabilities(signals)
         x, y = self._prepared(given["x"], given.get("y"), is_training, errors)
         given |= {"x": x} if y is None else {"x": x, "y": y}
         if (held_out := given.get("validation_data")) is not None:
@@ -77,9 +81,16 @@ class Classifier(keras.Model):
     def class_names(self) -> list[Any]:
         return self._names.tolist() or list(range(self.output_shape[-1]))
 
+    def _signals(self, x: Any) -> _data.Signals | None:
+        return _data.signals(x) if self.input_shape[1] is None else None
+
+    def _layout(self, given: Shape) -> Shape:
+        """Return the shape in which the model takes rows of the `given` one."""
+        return tuple(side or given[0] for side in self.input_shape[1:])
+
     def _rows(self, x: Any) -> _data.Rows:
-        rows, shape = _data.read(x), self.input_shape[1:]
-        if not _data.same_layout(rows.shape, shape):
+        rows = self._signals(x) or _data.read(x)
+        if not _data.same_layout(rows.shape, shape := self._layout(rows.shape)):
             raise ValueError(
                 f"The classifier takes rows of shape {shape}. "
                 f"Received rows of shape {rows.shape}."
@@ -90,8 +101,10 @@ class Classifier(keras.Model):
         return rows
 
     def _shaped(self, x: Any) -> np.ndarray:
+        if signals := self._signals(x):
+            return _data.padded(signals.x)
         x = x.toarray() if hasattr(x, "toarray") else _data.numeric(x)
-        return x.reshape(-1, *self.input_shape[1:])
+        return x.reshape(-1, *self._layout(x.shape[1:]))
 
     def _name_classes(self, labels: np.ndarray) -> None:
         if labels.dtype.kind != "U":
@@ -153,7 +166,7 @@ class Classifier(keras.Model):
             import tensorflow as tf
 
             def shaped(x: Any) -> Any:
-                return tf.reshape(x, (-1, *self.input_shape[1:]))
+                return tf.reshape(x, (-1, *self._layout(tf.shape(x)[1:])))
 
             def labelled(y: Any) -> Any:
                 y = tf.numpy_function(targets, [y], tf.float32)
@@ -180,9 +193,15 @@ class Classifier(keras.Model):
         def evenly(x: np.ndarray) -> np.ndarray:
             # Kernels round the rows past their last full tile in another way.
             padded = np.resize(x, (-(-len(x) // step) * step, *x.shape[1:]))
-            return _backend.to_numpy(call(padded, training=False))[: len(x)]
+            return directly(padded)[: len(x)]
 
-        return rows.join(map(evenly, rows.blocks(self.input_shape[1:])))
+        def directly(x: np.ndarray) -> np.ndarray:
+            return _backend.to_numpy(call(x, training=False))
+
+        if isinstance(rows, _data.Signals):
+            blocks = rows.raw_blocks()
+            return rows.join(_data.map_padded(lambda _: directly, b) for b in blocks)
+        return rows.join(map(evenly, rows.blocks(self._layout(rows.shape))))
 
     def train_step(self, *arguments: Any) -> Any:
         copied = self.layers[: self.layers.index(self.get_layer("logits"))]

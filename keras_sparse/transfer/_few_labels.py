@@ -31,7 +31,8 @@ def fit_classifier(
 
     Args:
         coder: A fitted coder, or any Keras model that gives features. It is copied.
-        x: The labelled rows, `(rows, ...)`: at most 100,000.
+        x: The labelled rows, `(rows, ...)`: at most 100,000. For a coder of signals
+            that takes one, a list of unequal lengths gives a model for any length.
         y: Their labels: strings, integers or one-hot rows.
         unlabelled: More rows, in an array or a stream. They may include those of `x`.
             At most 30,000 are used, drawn at random.
@@ -47,7 +48,7 @@ def fit_classifier(
     >>> net.class_names
     [0, 1]
     """
-    labelled, (names, classes) = _array_rows(x), named_classes(y)
+    labelled, (names, classes) = _array_rows(x, coder), named_classes(y)
     if len(classes) != labelled.count:
         raise ValueError(
             f"`x` has {labelled.count} rows, and `y` {len(classes)} labels."
@@ -57,12 +58,12 @@ def fit_classifier(
             f"This is for at most {MOST_LABELS:,} labels, and there are "
             f"{len(classes):,}. Use `transfer.classifier` and its `fit`."
         )
-    others = None if unlabelled is None else _data.read_packed(unlabelled)
+    others = None
+    if unlabelled is not None:
+        others = _signals(unlabelled, coder) or _data.read_packed(unlabelled)
     encoder = _few_labels.Encoder(coder, [labelled, others] if others else [labelled])
     embedding = _few_labels.embed(encoder, labelled, classes, others, verbose)
-    head, factor, choices = _few_labels.fit_head(
-        embedding, classes, bool(encoder.image_shape)
-    )
+    head, factor, choices = _few_labels.fit_head(embedding, classes, encoder)
     report = embedding.choices | choices
 
     with _steps.in_float32():
@@ -88,8 +89,12 @@ def _hold_statistics(model: keras.Model) -> None:
             layer.trainable = False
 
 
-def _array_rows(x: Any) -> _data.ArrayRows:
-    if not isinstance(rows := _data.read(x), _data.ArrayRows):
+def _signals(x: Any, coder: Any) -> _data.Signals | None:
+    return _data.signals(x) if _few_labels.takes_lists(coder) else None
+
+
+def _array_rows(x: Any, coder: Any) -> _data.ArrayRows:
+    if not isinstance(rows := _signals(x, coder) or _data.read(x), _data.ArrayRows):
         raise ValueError(
             "`x` must be an array, a memory map or a data frame, not a stream."
         )
@@ -115,7 +120,7 @@ def rows_to_label(coder: Any, x: Any, count: int, *, seed: int = 0) -> np.ndarra
     >>> ks.transfer.rows_to_label(coder, x, 5).shape
     (5,)
     """
-    rows, seed = _array_rows(x), _validation.integer("seed", seed, 0)
+    rows, seed = _array_rows(x, coder), _validation.integer("seed", seed, 0)
     drawn = np.sort(np.random.default_rng(seed).permutation(rows.count)[:POOL_ROWS])
     if _validation.integer("count", count) > len(drawn):
         raise _validation.refuse(

@@ -198,7 +198,7 @@ def _all_or_nothing(model: keras.Model) -> Iterator[None]:
 
 
 def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, float]:
-    """Copy a coder's filters into the first `Conv2D` and `Dense` layers, in place.
+    """Copy a coder's filters into the first convolutions and dense layers, in place.
 
     Each layer then gives the encoder's pre-activation times a gain, which brings it
     to the size that a fresh layer's has. The Sparsifying Logistic's threshold is left

@@ -94,11 +94,35 @@ def to_conv2d(coder: Coder, **kwargs: Any) -> keras.Layer:
     >>> tuple(ks.transfer.to_conv2d(coder)(images).shape)
     (8, 8, 8, 8)
     """
+    return _to_convolution(coder, 2, kwargs)
+
+
+def to_conv1d(coder: Coder, **kwargs: Any) -> keras.Layer:
+    """As `to_conv2d`, for signals `(rows, steps, channels)` and a `Conv1D`.
+
+    Args:
+        coder: A coder with `rank=1`, or one fitted on windows of signals.
+        **kwargs: Further arguments of `Conv1D`, such as `strides`, or of the model.
+
+    Example:
+
+    >>> signals = np.random.default_rng(0).random((8, 40, 3))
+    >>> coder = ks.models.EnergyBasedCoder(8)
+    >>> coder.adapt(ks.datasets.sample_patches(signals, 5, 64, rank=1))
+    >>> tuple(ks.transfer.to_conv1d(coder)(signals).shape)
+    (8, 36, 8)
+    """
+    return _to_convolution(coder, 1, kwargs)
+
+
+def _to_convolution(coder: Coder, rank: int, kwargs: dict) -> keras.Layer:
     steps, filters = _plain_steps(coder)
     if len(filters) == 1 and not filters[0].padding:
-        return _on_raw_input(_steps.slid(steps, 2), **kwargs)[0]
+        return _on_raw_input(_steps.slid(steps, rank), **kwargs)[0]
     if not filters[0].padding:
         raise ValueError("The coder starts with no convolution: use `to_dense`.")
+    if coder.rank != rank:
+        raise _validation.refuse("coder", f"one with `rank={rank}`", coder.name)
     # A dense stage, or a grid of cells, fixes the size of the images.
     *sides, channels = coder.row_shape
     is_free = filters[-1].padding and not any(
