@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from keras_sparse import (
     callbacks,
     datasets,
+    interop,
     layers,
     metrics,
     models,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "callbacks",
     "datasets",
+    "interop",
     "layers",
     "metrics",
     "models",

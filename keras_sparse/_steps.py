@@ -77,6 +77,12 @@ class Sparsify(NamedTuple):
     bounds: tuple[float, float]
 
 
+class Gate(NamedTuple):
+    """Keeps the codes that exceed their `thresholds`, and makes the others zero."""
+
+    thresholds: np.ndarray
+
+
 class Root(NamedTuple):
     """`x / sqrt(|x| + softness)`: a signed square root with a finite slope."""
 
@@ -173,6 +179,7 @@ Step: TypeAlias = (
     | Affine
     | Activation
     | Sparsify
+    | Gate
     | Root
     | Normalise
     | Pool
@@ -368,6 +375,8 @@ def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
                 )
             case Sparsify(rule, bounds):
                 x = rule.infer(x, bounds)
+            case Gate(thresholds):
+                x = ops.where(ops.greater(x, thresholds), x, 0.0)
             case Root(softness):
                 x = ops.multiply(x, ops.rsqrt(ops.add(ops.abs(x), softness)))
             case Normalise():

@@ -39,9 +39,10 @@ class _Activity(keras.metrics.Metric):
     ) -> None:
         """Count the codes in `y_pred`, or in the only argument."""
         codes, weights = _rows(y_true if y_pred is None else y_pred, sample_weight)
-        self._count(ops.cast(codes > self.threshold, "float32") * weights, weights)
+        self.add_firings(ops.cast(codes > self.threshold, "float32") * weights, weights)
 
-    def _count(self, firing: Tensor, weights: Tensor) -> None:
+    def add_firings(self, firing: Tensor, weights: Tensor) -> None:
+        """Update from weighted firings `(any, units)`, and their rows' weights."""
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
@@ -73,7 +74,7 @@ class ActiveFraction(_Activity):
         self.total = self.add_variable((), "zeros", name="total")
         self.rows = self.add_variable((), "zeros", name="rows")
 
-    def _count(self, firing: Tensor, weights: Tensor) -> None:
+    def add_firings(self, firing: Tensor, weights: Tensor) -> None:
         self.total.assign_add(ops.sum(firing) / firing.shape[-1])
         self.rows.assign_add(ops.sum(weights))
 
@@ -109,7 +110,7 @@ class DeadUnits(_Activity):
         if self.firings is None:
             self.firings = self.add_variable((units,), "zeros", name="firings")
 
-    def _count(self, firing: Tensor, weights: Tensor) -> None:
+    def add_firings(self, firing: Tensor, weights: Tensor) -> None:
         self.build(firing.shape[-1])
         self.firings.assign_add(ops.sum(firing, axis=0))
 

@@ -10,10 +10,19 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_sparse import _backend, _validation
+from keras_sparse import _backend, _entries, _validation
 from keras_sparse._backend import Tensor
 
-__all__ = ["Rule", "Stochastic", "Threshold", "TopK", "Winners", "get"]
+__all__ = [
+    "BatchTopK",
+    "JumpReLU",
+    "Rule",
+    "Stochastic",
+    "Threshold",
+    "TopK",
+    "Winners",
+    "get",
+]
 
 Bounds = tuple[float, float]
 _TANH: Bounds = (-1.0, 1.0)
@@ -63,6 +72,10 @@ class Rule:
         """Return the value above which a unit counts as active."""
         low, high = bounds
         return low if math.isinf(high) else (low + high) / 2
+
+    def within(self, units: int) -> Self:
+        """Return the rule for a coder that is cut down to so many units."""
+        return self
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments."""
@@ -148,8 +161,60 @@ class TopK(Rule):
         if units is not None and self.k > units:
             raise _validation.refuse("k", f"at most the {units} units", self.k)
 
+    def within(self, units: int) -> Self:
+        return type(self).from_config(self.get_config() | {"k": min(self.k, units)})
+
     def get_config(self) -> dict[str, Any]:
         return {"k": self.k}
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class BatchTopK(TopK):
+    """Keeps the strongest positive codes of a whole batch, `k` a row on average.
+
+    At inference a row must not depend on others, so a coder or `layers.Sparsify` then
+    applies a threshold: the running mean of the weakest code that was kept.
+
+    Args:
+        k: The mean number of units kept.
+
+    Example:
+
+    >>> rule = ks.rules.BatchTopK(1)
+    >>> np.asarray(rule([[4.0, 3.0], [2.0, 1.0]], (0, np.inf))).tolist()
+    [[4.0, 3.0], [0.0, 0.0]]
+    """
+
+    def keep(self, codes: Tensor, bounds: Bounds, seed: Any) -> Tensor:
+        scores, width = ops.cast(codes, "float32"), codes.shape[-1]
+        level = _entries.level(
+            ops.reshape(scores, (1, -1)), ops.size(codes) // width * self.k
+        )
+        return scores > level[0, 0]
+
+    def check(self, bounds: Bounds, units: int | None = None) -> None:
+        super().check(bounds, units)
+        if bounds[0]:
+            rule = f"from 0 for {type(self).__name__}: use 'relu'"
+            raise _validation.refuse("bounds", rule, bounds)
+
+
+@keras.saving.register_keras_serializable("keras_sparse")
+class JumpReLU(BatchTopK):
+    """Keeps each code that exceeds its unit's own, learned threshold.
+
+    A coder or `layers.Sparsify` holds the thresholds. Their differences learn through
+    a straight-through estimator, and their common level is set as in `BatchTopK`, which
+    is all that the rule does on its own.
+
+    Args:
+        k: The mean number of units kept.
+
+    Example:
+
+    >>> ks.models.SparseAutoencoder(1024, ks.rules.JumpReLU(16)).rule
+    JumpReLU(k=16)
+    """
 
 
 @keras.saving.register_keras_serializable("keras_sparse")

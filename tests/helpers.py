@@ -12,6 +12,7 @@ import keras_sparse as ks
 
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
 CONV, PROTOTYPES = ks.models.ConvAutoAssociator, ks.models.PrototypeCoder
+SAE = ks.models.SparseAutoencoder
 PATCHES, Stack = ks.models.PatchCoder, ks.models.Stack
 
 
@@ -76,6 +77,9 @@ CODERS = {
     "ConvAutoAssociator": lambda **o: CONV((2, 3), kernel_size=3, seed=0, **o),
     "PrototypeCoder": lambda **o: PROTOTYPES(5, components=4, seed=0, **o),
     "PatchCoder": lambda **o: PATCHES(6, cells=2, seed=0, **o),
+    "SparseAutoencoder": lambda **o: SAE(
+        5, ks.rules.JumpReLU(2), nested=[2], seed=0, **o
+    ),
     "Stack": lambda **o: Stack(
         [SAA(3, **o), SAA(4, None, **o)], patch_size=[3, None], seed=0, **o
     ),

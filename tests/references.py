@@ -51,6 +51,8 @@ def auto_associator_step(weights, x, seen, rate, config, sparsify):
     if config["tied"]:
         step_W = step_W + step_V.T
     W, b, V, c = W - rate * step_W, b - rate * back, V - rate * step_V, c - rate * delta
+    if config["sparsify"] == "forward":
+        b = b + waking(y[None] > low, 60 * rate)
 
     if sparsify and config["sparsify"] == "target":
         y, slope = activate(name, x @ W + b)
@@ -64,6 +66,35 @@ def auto_associator_step(weights, x, seen, rate, config, sparsify):
         back = factor * rate * 2 * (y - sparsify(y)) * slope
         W, b = W - np.outer(x, back), b - back
     return [W, b, W.T if config["tied"] else V, c]
+
+
+def waking(fires, rate):
+    """Return what a step adds to the biases, given where the units fired."""
+    firings = fires.sum(axis=0)
+    return (firings == 0) * rate * min(1, firings.mean() / 8)
+
+
+def autoencoder_step(weights, x, rate, keep, ends, l1):
+    """Return `[W, b, D, c]` after one batch. `keep` gives the mask of the codes."""
+    W, b, D, c = (np.array(w, "float64") for w in weights)
+    scores = x @ W + b
+    fires = keep(scores) & (scores > 0)
+    z, lengths = scores * fires, np.linalg.norm(D, axis=1)
+    back, step_D, step_c = (
+        l1 * lengths + 0 * z,
+        l1 * (z.sum(0) / lengths)[:, None] * D,
+        0,
+    )
+    for end in ends:
+        delta = 2 * (z[:, :end] @ D[:end] + c - x) / len(ends)
+        back[:, :end] += delta @ D[:end].T
+        step_D[:end] += z[:, :end].T @ delta
+        step_c = step_c + delta.sum(axis=0)
+    back, size = back * fires, rate / len(x)
+    D = D - size * step_D
+    D /= np.maximum(1, np.linalg.norm(D, axis=1, keepdims=True))
+    b = b - size * back.sum(axis=0) + waking(fires, 3 * rate)
+    return [W - size * x.T @ back, b, D, c - size * step_c]
 
 
 def torus(height, width):

@@ -17,13 +17,14 @@ import keras_sparse as ks
 LEVELS = [
     {"_validation", "_algebra"},
     {"_backend"},
+    {"_entries", "_graphs"},
     {"_data", "rules"},
     {"_steps"},
     {"metrics", "regularizers", "datasets"},
     {"layers"},
     {"_training"},
     {"models", "_few_labels"},
-    {"transfer", "pruning", "plots"},
+    {"transfer", "pruning", "plots", "interop"},
     {"callbacks"},
     {"sklearn", "tuning"},
 ]
@@ -89,7 +90,7 @@ def test_docstrings_have_an_example_and_match_the_signature(path):
     public = getattr(getattr(ks, module), name)
     text = inspect.getdoc(public)
     assert ">>>" in text
-    if name in ("Coder", "SearchResult", "Data", "Variant"):
+    if name in ("Coder", "SearchResult", "Data", "Variant", "Activations"):
         return  # Users do not make these themselves.
     parameters = inspect.signature(public).parameters.values()
     named = [

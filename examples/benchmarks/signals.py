@@ -103,7 +103,7 @@ class Study:
     @functools.cached_property
     def rocket(self) -> Any:
         """MiniRocket's features, with its thresholds set on all training rows."""
-        rocket = MiniRocket(n_jobs=-1, random_state=0).fit(self.x.swapaxes(1, 2))
+        rocket = MiniRocket(random_state=0).fit(self.x.swapaxes(1, 2))
         features = lambda x: rocket.transform(x.swapaxes(1, 2))  # noqa: E731
         return features, features(self.test[0])
 

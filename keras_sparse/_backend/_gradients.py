@@ -25,7 +25,9 @@ def value_and_grad(
 
         with tf.GradientTape() as tape:
             loss, extras = objective()
-        return extras, tape.gradient(loss, list(variables))
+        gradients = tape.gradient(loss, list(variables))
+        # A gather's gradient is a list of slices, whose repeats Adam would not add up.
+        return extras, [g if g is None else tf.convert_to_tensor(g) for g in gradients]
 
     if BACKEND == "torch":
         import torch
@@ -53,6 +55,21 @@ def value_and_grad(
     for variable, value in zip(state, new_state, strict=True):
         variable.assign(value)
     return extras, gradients
+
+
+def with_value(value: Tensor, source: Tensor) -> Tensor:
+    """Return `value`, with the gradient of `source`. XLA then never computes that."""
+
+    @ops.custom_gradient
+    def replaced(value: Tensor, source: Tensor) -> tuple:
+        def gradients(*arguments: Tensor, upstream: Tensor = None) -> tuple:
+            # Only PyTorch passes it by name.
+            upstream = arguments[0] if upstream is None else upstream
+            return ops.zeros_like(upstream), upstream
+
+        return value, gradients
+
+    return replaced(value, source)
 
 
 def paced_step(

@@ -52,6 +52,13 @@ class ArrayRows(Rows):
         block = (self.x if source is None else source)[self._place(rows)]
         return block if isinstance(block, np.ndarray) else block.toarray()
 
+    def vectors(self) -> "ArrayRows":
+        x, y, weights = (
+            part if part is None else self.take(slice(None), part)
+            for part in (self.x, self.target, self.weights)
+        )
+        return ArrayRows(*_batches.as_vectors(x, y, weights))
+
     def batch_size(self, usual: int) -> int:
         # A small data set needs more steps per epoch than full batches would give.
         return min(usual, max(16, self.count // 128))

@@ -105,6 +105,18 @@ def target_of(x: Any, y: Any) -> Any:
     return None if same and all(map(np.array_equal, x.reshape(shape), y)) else y
 
 
+def as_vectors(x: np.ndarray, y: Any, weights: Any) -> tuple:
+    """Return rows, any target and any weights, with each vector as a row."""
+    each, width = math.prod(x.shape[1:-1]), x.shape[-1]
+    return (
+        x.reshape(-1, width),
+        y if y is None else y.reshape(-1, width),
+        weights
+        if weights is None
+        else np.repeat(weights, each * len(x) // np.size(weights)),
+    )
+
+
 def same_layout(given: Shape, known: Shape) -> bool:
     """Tell whether rows differ only by axes of length 1, or by being flattened."""
     sides = [[side for side in shape if side != 1] for shape in (given, known)]

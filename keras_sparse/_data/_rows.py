@@ -70,6 +70,10 @@ class Rows:
         """Return the batch size to use when none is given."""
         return usual
 
+    def vectors(self) -> "Rows":
+        """Return rows of one vector each, from the last axis of these."""
+        raise NotImplementedError
+
     def split(self, share: float) -> tuple["Rows", "Rows"]:
         """Hold out the last `share` of the rows, as Keras does, without copying."""
         raise ValueError("A stream cannot be split: give `validation_data` instead.")

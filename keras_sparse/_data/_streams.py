@@ -12,7 +12,14 @@ import keras
 import numpy as np
 
 from keras_sparse import _backend
-from keras_sparse._data._batches import finite, numeric, row_shape, target_of, unpack
+from keras_sparse._data._batches import (
+    as_vectors,
+    finite,
+    numeric,
+    row_shape,
+    target_of,
+    unpack,
+)
 from keras_sparse._data._rows import Rows
 
 # How far to look into a stream that is endless or one-shot, and one that may be.
@@ -140,6 +147,17 @@ class StreamRows(Rows):
             return (function(batch) for batch in self._read())
         return _Mapped(self, function)
 
+    def vectors(self) -> "StreamRows":
+        def flat(batch: Any) -> tuple:
+            x, y, weights = unpack(batch)
+            return as_vectors(x := numeric(x), target_of(x, y), weights)
+
+        rows = StreamRows(
+            map(flat, self._read()) if self.one_shot else _Again(self, flat)
+        )
+        rows.length, rows.endless, rows._reach = self.length, self.endless, self._reach
+        return rows
+
     def steps(self, batch_size: int) -> int | None:
         return self.length
 
@@ -173,6 +191,17 @@ def _fetched(source: keras.utils.PyDataset, order: Iterable[int]) -> Iterator[An
         while ahead:
             ahead.extend(itertools.islice(jobs, 1))
             yield ahead.popleft().result()
+
+
+class _Again:
+    """The batches of a stream that can be read again, after a function."""
+
+    def __init__(self, rows: StreamRows, function: Callable) -> None:
+        self.rows, self.function = rows, function
+        self.on_epoch_end = getattr(rows.source, "on_epoch_end", tuple)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.function, self.rows._read())
 
 
 class _Mapped(keras.utils.PyDataset):

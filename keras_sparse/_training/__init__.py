@@ -2,7 +2,11 @@
 
 from keras_sparse._training._coder import TOTAL_VARIANCE, Coder
 from keras_sparse._training._plan import Phase
-from keras_sparse._training._units import dense_abilities, scale_filters_to_network
+from keras_sparse._training._units import (
+    dense_abilities,
+    scale_filters_to_network,
+    wake_silent_units,
+)
 
 __all__ = [
     "TOTAL_VARIANCE",
@@ -10,4 +14,5 @@ __all__ = [
     "Phase",
     "dense_abilities",
     "scale_filters_to_network",
+    "wake_silent_units",
 ]

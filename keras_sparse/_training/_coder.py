@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_sparse import _backend, _data, _steps, _validation
 from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
+from keras_sparse._entries import Entries
 from keras_sparse._training import _reductions, _saving, _units
 from keras_sparse._training._fit import Fit, Run
 from keras_sparse._training._functions import Functions
@@ -24,7 +25,8 @@ from keras_sparse.layers._scaling import InputScaling, OutputScaling
 # The variance of the scaled input, summed over features. Holding the sum fixed, and
 # not each feature's share, lets one set of defaults serve every input width.
 TOTAL_VARIANCE = 100.0
-BATCH_SIZE = 128
+# A last axis up to this length holds an image's channels, and no vectors.
+MOST_COLOURS = 4
 
 
 class Coder(keras.Model):
@@ -58,7 +60,9 @@ class Coder(keras.Model):
     trainable: bool
     remedy = "Lower the learning rate."
     prefers_xla = True
+    usual_batch = 128
     rank: int | None = None
+    rule: Any
     output_activation = "linear"
     epochs_cut: Any = None
 
@@ -261,9 +265,22 @@ class Coder(keras.Model):
 
     def log(self, batch: Batch, loss: Tensor, errors: Tensor, codes: Tensor) -> None:
         """Log a batch by a loss of its own and each row's scaled squared error."""
-        margins = ops.cast(codes, "float32") - self.firing_level()
-        targets = self.targets(batch.target)
-        self._tracker_of_logs.update(loss, batch.weights, targets, errors, margins)
+        targets, firings = (
+            self.targets(batch.target),
+            self.firings(codes, batch.weights),
+        )
+        self._tracker_of_logs.update(
+            loss, batch.weights, targets, errors, firings[None]
+        )
+
+    def firings(self, codes: Any, weights: Tensor) -> Tensor:
+        """Return the summed weights of the rows on which each unit fires."""
+        if isinstance(codes, Entries):
+            return codes.firings(self.units, weights)
+        fires = ops.cast(ops.cast(codes, "float32") > self.firing_level(), "float32")
+        # In a map, a unit fires at some share of the places.
+        fires = ops.reshape(fires, (-1, math.prod(codes.shape[1:-1]), self.units))
+        return ops.sum(ops.mean(fires, axis=1) * weights[:, None], axis=0)
 
     def map_rows(
         self, function: Callable, x: Any, *settings: Any
@@ -321,7 +338,7 @@ class Coder(keras.Model):
         It reads all of `x`, or the first 10,000 rows of an endless or one-shot stream.
         """
         rows = self._training_rows(x)
-        if rows.one_shot and rows is not x:
+        if rows.one_shot and not isinstance(x, _data.Rows):
             raise ValueError("`adapt` would use up this generator. Pass it to `fit`.")
         self._build_for(rows)
         first_time = not self.adapted
@@ -355,7 +372,7 @@ class Coder(keras.Model):
 
     def check_scale(self, x: Any) -> None:
         """Raise `ValueError` if `x` is on another scale than the training data."""
-        if mismatch := self._mismatch(_data.read(x)):
+        if mismatch := self._mismatch(self._vectors(_data.read(x))):
             raise ValueError(mismatch)
 
     def _mismatch(self, rows: _data.Rows) -> str | None:
@@ -365,12 +382,30 @@ class Coder(keras.Model):
     def _signals(self, x: Any) -> _data.Signals | None:
         return _data.signals(x) if self.can("unequal_lengths") else None
 
+    def _vectors(self, rows: _data.Rows) -> _data.Rows:
+        """Return each token's vector as a row, if that is what the coder takes."""
+        if not self.can("tokens") or len(rows.shape) < 2:
+            return rows
+        if self.built:
+            return rows.vectors() if rows.shape[-1:] == self.row_shape else rows
+        return rows.vectors() if rows.shape[-1] > MOST_COLOURS else rows
+
+    def _like(self, x: Any, results: np.ndarray) -> np.ndarray:
+        """Undo `_vectors`: give the results of an array's tokens its leading axes."""
+        lead = tuple(getattr(x, "shape", ()))[:-1] if self.can("tokens") else ()
+        is_tokens = len(lead) > 1 and math.prod(lead) == len(results)
+        return (
+            results.reshape(*lead, *results.shape[1:])
+            if is_tokens and not isinstance(x, _data.Rows)
+            else results
+        )
+
     def _training_rows(
         self, x: Any, y: Any = None, weights: Any = None, like: Any = None
     ) -> _data.Rows:
         """Read what `fit` takes. Signals are cut to the length that it is built for."""
         if (signals := self._signals(x)) is None:
-            return _data.read_packed(x, y, weights)
+            return self._vectors(_data.read_packed(x, y, weights))
         if weights is not None:
             raise _validation.refuse("sample_weight", "None for a list", weights)
         return signals.pieces(
@@ -379,7 +414,7 @@ class Coder(keras.Model):
 
     def _read(self, x: Any) -> _data.Rows:
         self.require()
-        return _data.read(x, growth=self.growth())
+        return _data.read(self._vectors(_data.read(x)), growth=self.growth())
 
     def _checked(self, rows: _data.Rows, codes_only: bool = False) -> Shape:
         """Return the shape in which to take rows at inference."""
@@ -535,7 +570,7 @@ class Coder(keras.Model):
         `x` and `validation_data` are rows, `(rows, ...)`, in an array, memory map or
         data frame, or batches from `tf.data`, a `PyDataset` or a generator. A `y` of
         `x`'s shape is the reconstruction's target, and labels are ignored. The first
-        fit calls `adapt`. `batch_size` defaults to 128, or less for a small array.
+        fit calls `adapt`. `batch_size` defaults to `usual_batch`, or less for few rows.
         `partial` marks one of many fits on parts of the data: its steps do not decay,
         and a stack keeps its statistics. The other arguments are Keras's own.
 
@@ -554,7 +589,7 @@ class Coder(keras.Model):
             held_out = self._training_rows(validation_data, like=rows)
         elif validation_split:
             rows, held_out = rows.split(validation_split)
-        size = rows.batch_size(BATCH_SIZE) if batch_size is None else batch_size
+        size = rows.batch_size(self.usual_batch) if batch_size is None else batch_size
         _validation.integer("batch_size", size)
         self.check_target(rows.has_target)
         if held_out:
@@ -602,7 +637,7 @@ class Coder(keras.Model):
         self.check_target(rows.has_target)
         rows.check_passes(passes, steps, name)
         rows.check_finite()
-        return _data.Feed(rows, self._checked(rows), size or BATCH_SIZE, steps)
+        return _data.Feed(rows, self._checked(rows), size or self.usual_batch, steps)
 
     def evaluate(
         self,
@@ -660,7 +695,7 @@ class Coder(keras.Model):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         rows = ops.reshape(ops.cast(inputs, "float32"), (-1, *self.row_shape))
         output = self.decoder(self.encoder(rows, training=training))
-        return ops.reshape(output, (-1, *inputs.shape[1:]))
+        return ops.reshape(output, (-1, *ops.shape(inputs)[1:]))
 
     def encode_batches(self, x: Any) -> Iterator[np.ndarray]:
         """Yield the codes of `x` a few thousand rows at a time, in flat memory."""
@@ -679,7 +714,7 @@ class Coder(keras.Model):
         """
         rows = self._signals(x) or self._read(x)
         if not sparse:
-            return rows.join(self.encode_batches(rows))
+            return self._like(x, rows.join(self.encode_batches(rows)))
         return _reductions.active_entries(self.encode_batches(rows), self.active)
 
     def decode(self, codes: Any) -> np.ndarray:
@@ -700,11 +735,13 @@ class Coder(keras.Model):
             codes = _reductions.filled(codes, self.rest(), shape)
         spread = max(self.growth(), 1) * math.prod(self.row_shape)
         rows = _data.read(codes, growth=spread / math.prod(shape))
+        if self.can("tokens") and len(rows.shape) > 1 == len(self.row_shape):
+            rows = _data.read(rows.vectors(), growth=spread / math.prod(shape))
         if rows.shape != shape:
             rule = f"of shape {self.decoder.input_shape}"
             raise _validation.refuse("codes", rule, (None, *rows.shape))
         decode = self.functions.of_rows(self.decoder, shape)
-        return rows.join(map(decode, rows.blocks(shape)))
+        return self._like(codes, rows.join(map(decode, rows.blocks(shape))))
 
     def predict(
         self,
@@ -722,14 +759,14 @@ class Coder(keras.Model):
         feed = self._test_feed(rows, batch_size or rows.block_rows, steps)
         function = self.functions.of_rows(self.call, feed.shape)
         outputs = Run(self, callbacks, verbose).predict(feed, function)
-        return np.concatenate(outputs).reshape(-1, *rows.shape)
+        return self._like(x, np.concatenate(outputs).reshape(-1, *rows.shape))
 
     def reconstruction_error(self, x: Any) -> np.ndarray:
         """Return each row's mean squared error, `(rows,)`, in the input's units.
 
         With `scaling="feature"`, each feature's unit is its standard deviation.
         """
-        return self.collect(self._squared_error, x)
+        return self._like(x, self.collect(self._squared_error, x))
 
     def _squared_error(self, x: Tensor) -> Tensor:
         misses = (x - self.call(x)) / self._scaler.deviations()

@@ -25,17 +25,17 @@ class Tracker:
         self.dead.build(units)
         self.metrics = [self.loss, self.unexplained, self.active, self.dead]
 
-    def update(self, loss: Tensor, weights: Tensor, *by_row: Tensor) -> None:
-        """Add a batch, with its targets, squared errors and codes less their level."""
+    def update(self, loss: Tensor, weights: Tensor, *parts: Tensor) -> None:
+        """Add a batch, with its targets, squared errors and each unit's firings."""
         (loss,) = _backend.batch_mean([ops.stop_gradient(loss)], weights)
-        weights, targets, errors, margins = (
-            _backend.whole_batch(ops.stop_gradient(v)) for v in (weights, *by_row)
+        weights, targets, errors, firings = (
+            _backend.whole_batch(ops.stop_gradient(v)) for v in (weights, *parts)
         )
         # Weighted by rows, so that a short last batch counts for no more than it is.
         self.loss.update_state(loss, ops.sum(ops.ones_like(weights)))
         self.unexplained.add_errors(targets, errors, weights)
-        self.active.update_state(None, margins, weights)
-        self.dead.update_state(None, margins, weights)
+        self.active.add_firings(firings, weights)
+        self.dead.add_firings(firings, weights)
 
 
 def _shown(name: str, value: Any) -> str:

@@ -8,14 +8,17 @@ import math
 from typing import Any
 
 import numpy as np
+from keras import ops
 
-from keras_sparse import _algebra, _data, _steps, _validation
-from keras_sparse._backend import to_numpy
+from keras_sparse import _algebra, _backend, _data, _steps, _validation
+from keras_sparse._backend import Batch, to_numpy
 
 # The ridge on the regression of removed units on kept ones, in mean variances.
 RIDGE = 1e-3
 # A tied coder is untied if refitting its decoder gains this share of its output.
 WORTH_UNTYING = 1e-3
+# A silent unit is woken in full if the mean unit fires this often in a batch.
+TELLING_FIRINGS = 8.0
 
 
 def dense_abilities(coder: Any) -> frozenset[str]:
@@ -43,6 +46,16 @@ def scale_filters_to_network(coder: Any, rows: _data.Rows) -> None:
         kernel.assign(
             kernel * math.sqrt(scale.variance * scale.offset.size / (energy or 1))
         )
+
+
+def wake_silent_units(coder: Any, batch: Batch, codes: Any, rates: float) -> None:
+    """Raise the biases of the units that did not fire, by up to so many `rates`."""
+    if (bias := coder.projection.bias).trainable:
+        counted = ops.cast(batch.weights > 0, "float32")
+        firings = ops.sum(_backend.whole_batch(coder.firings(codes, counted)[None]), 0)
+        share = ops.minimum(ops.mean(firings) / TELLING_FIRINGS, 1.0)
+        step = rates * share * coder.optimizer.step_size()
+        bias.assign_add(ops.where(firings > 0, 0.0, step))
 
 
 def _checked(coder: Any, units: Any) -> np.ndarray:
@@ -83,7 +96,7 @@ def select_units(coder: Any, units: Any, means: Any, codes: Any) -> Any:
     """As `Coder.select_units`."""
     kept, filters = _checked(coder, units), _filters(coder)
     projection, readout = coder.projection, coder.readout
-    settings, atoms = coder.settings_for(len(kept)), to_numpy(readout.atoms())
+    settings, atoms = coder.settings_for(kept), to_numpy(readout.atoms())
     kernel, new_atoms = filters.kernel.reshape(-1, coder.units)[:, kept], atoms[kept]
     if codes is not None and len(kept) < coder.units:
         change, gain = _refitted(atoms, kept, np.asarray(codes))

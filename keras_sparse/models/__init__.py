@@ -7,6 +7,7 @@ from keras_sparse.models._lenet import LeNet
 from keras_sparse.models._patch_coder import PatchCoder
 from keras_sparse.models._prototype_coder import PrototypeCoder
 from keras_sparse.models._sparse_auto_associator import SparseAutoAssociator
+from keras_sparse.models._sparse_autoencoder import SparseAutoencoder
 from keras_sparse.models._stack import Stack
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "PatchCoder",
     "PrototypeCoder",
     "SparseAutoAssociator",
+    "SparseAutoencoder",
     "Stack",
 ]

@@ -243,10 +243,10 @@ class EnergyBasedCoder(Coder):
         # With no bias to take it, the change lowers the thresholds.
         return [(zeta, -self.logistic.beta * change) for zeta in self.unit_state()]
 
-    def settings_for(self, units: int) -> dict[str, Any]:
+    def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
         """Return the settings that differ in a coder with fewer units."""
         # A map with holes is no map, and the encoder's steps have its kernel folded in.
-        return {"units": units, "topography": None}
+        return {"units": len(kept), "topography": None}
 
     def search_space(self) -> dict[str, Any]:
         space = {"saturation": (1e3, 1e9), "l1": (1e-5, 5e-4), "l2": (5e-5, 2e-3)}

@@ -32,6 +32,8 @@ BASE_RATE, MOST_ACTIVE, STEEPNESS, MOST_FACTOR = 0.1, 0.135, 8, 30.0
 FEWEST_ACTIVE = 3
 # A unit with less than this share of the mean activity gets less of the rate.
 QUIET = 0.25
+# The most learning rates by which a step wakes a unit. Random filters fall far behind.
+WAKING = 60.0
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -50,7 +52,7 @@ class SparseAutoAssociator(Coder):
         tied: Whether the decoder uses the transpose of the encoder's kernel.
         activation: The codes' activation: `"tanh"`, `"sigmoid"` or `"relu"`.
         sparsify: `"target"` for the second update. `"forward"` applies the rule
-            before the decoder instead, and in `encode`.
+            before the decoder instead, and in `encode`, and wakes silent units.
         sparsity_rate: The second update's learning rate, relative to the first's.
             Higher is sparser. `"auto"` is 0.1, less for units that are about to die,
             and up to 3 for the busy ones while over 13.5% of the codes are active.
@@ -247,6 +249,8 @@ class SparseAutoAssociator(Coder):
                 second=True,
             )
         self.log(batch, loss, errors, codes)
+        if self.rule and self.sparsify == "forward":
+            _training.wake_silent_units(self, batch, codes, WAKING)
 
     def test_batch(self, batch: Batch) -> None:
         self.log(batch, *self._reconstruct(batch, training=False)[1])
@@ -273,17 +277,15 @@ class SparseAutoAssociator(Coder):
 
     def unit_state(self) -> list[keras.Variable]:
         """Return the variables, beside filters and atoms, with an entry per unit."""
-        return []
+        return self._sparsify.unit_state() if self.rule else []
 
     def shifted(self, change: np.ndarray) -> list[tuple]:
         """Return what to add to which variables, to move the pre-activations."""
         return [(self.projection.bias, change)]
 
-    def settings_for(self, units: int) -> dict[str, Any]:
-        """Return the settings that differ in a coder with fewer units."""
-        if isinstance(self.rule, rules.TopK):
-            return {"units": units, "rule": rules.TopK(min(self.rule.k, units))}
-        return {"units": units}
+    def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
+        """Return the settings that differ in a coder with only these units."""
+        return {"units": len(kept), "rule": self.rule and self.rule.within(len(kept))}
 
     def search_space(self) -> dict[str, Any]:
         space = super().search_space()

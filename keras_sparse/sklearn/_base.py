@@ -9,7 +9,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from keras_sparse import _data, _validation, models, rules
-from keras_sparse._training._coder import BATCH_SIZE
 
 # By default a fit makes enough passes for this many steps, within these limits.
 STEPS = 2000
@@ -140,7 +139,7 @@ class CoderEstimator(BaseEstimator):
         if coder.can("one_pass"):
             return 1
         rows = _data.ArrayRows(X)
-        steps = rows.steps(size or rows.batch_size(BATCH_SIZE))
+        steps = rows.steps(size or rows.batch_size(coder.usual_batch))
         return min(max(math.ceil(STEPS / steps), MIN_EPOCHS), MAX_EPOCHS)
 
     def _validate(self, X: Any, reset: bool) -> Any:

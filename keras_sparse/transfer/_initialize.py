@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_sparse import _data, _steps
+from keras_sparse import _data, _graphs, _steps
 from keras_sparse._backend import Tensor, to_numpy
 from keras_sparse._steps import Activation, Affine, Scale
 from keras_sparse.models import Coder
@@ -34,9 +34,8 @@ class _Slot(NamedTuple):
         return to_numpy(values).astype("float64")
 
 
-def _leaves(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers if isinstance(model, keras.Model) else ():
-        yield from _leaves(layer) if isinstance(layer, keras.Model) else [layer]
+def _leaves(model: keras.Model) -> list[keras.Layer]:
+    return [c for c in _graphs.all_layers(model) if not isinstance(c, keras.Model)]
 
 
 def _slots(model: keras.Model) -> list[_Slot]:
@@ -81,7 +80,9 @@ def _fitted_to(slots: list[_Slot], steps: list[Any]) -> list[Any]:
             "`coder.encoder`, as a layer, or use `transfer.classifier`."
         )
     places = [i for i, step in enumerate(steps) if isinstance(step, Affine)]
-    if any(isinstance(step, _steps.Sparsify) for step in steps[: places[-1]]):
+    if any(
+        isinstance(step, _steps.Sparsify | _steps.Gate) for step in steps[: places[-1]]
+    ):
         raise ValueError(
             "A lower stage has sparsify='forward', and the model has no such rule "
             "between its layers. Use `transfer.classifier`."

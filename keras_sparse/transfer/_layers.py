@@ -20,7 +20,10 @@ def steps_of(coder: Coder) -> list[Any]:
 def _plain_steps(coder: Coder) -> tuple[list[Any], list[Affine]]:
     """Return the steps, and those of them that have filters."""
     steps = steps_of(coder)
-    if any(isinstance(step, _steps.Sparsify | _steps.Network) for step in steps):
+    if any(
+        isinstance(step, _steps.Sparsify | _steps.Gate | _steps.Network)
+        for step in steps
+    ):
         raise ValueError(
             "No stock layer can stand for a coder with sparsify='forward' or an "
             "`encoder_network`. Use `coder.encoder` as the layer, or "

@@ -26,6 +26,9 @@ PARTS = {
     "RandomElasticDistortion": lambda: ks.layers.RandomElasticDistortion(2, 1, seed=1),
     "SparseTargetEncoder": lambda: ks.layers.SparseTargetEncoder(3, seed=1),
     "SparsifyingLogistic": lambda: ks.layers.SparsifyingLogistic(0.3, 2.0, 50.0),
+    "Sparsify": lambda: ks.layers.Sparsify(ks.rules.JumpReLU(2)),
+    "BatchTopK": lambda: ks.rules.BatchTopK(2),
+    "JumpReLU": lambda: ks.rules.JumpReLU(2),
     "Threshold": lambda: ks.rules.Threshold(0.1),
     "TopK": lambda: ks.rules.TopK(2),
     "Stochastic": ks.rules.Stochastic,
@@ -65,7 +68,8 @@ def network():
     for layer in parts_of(keras.Layer):
         x = layer(x)
     for rule in parts_of(ks.rules.Rule):
-        x = ks.layers.SparseTargetEncoder(3, rule, seed=2)(x)
+        if not isinstance(rule, ks.rules.BatchTopK):
+            x = ks.layers.SparseTargetEncoder(3, rule, seed=2)(x)
     (penalty,) = parts_of(keras.Regularizer)
     x = keras.layers.Dense(2, "sigmoid", activity_regularizer=penalty)(x)
     lenet = ks.models.LeNet((8, 8, 2), 2, [2], hidden_units=8, kernel_size=3)
