@@ -1,59 +1,96 @@
-"""Sparse features of wide vectors, from a `.npy` file that never has to fit in memory.
+"""What the vectors inside a language model are made of.
 
-Without `--vectors`, it makes a file in which each row mixes a few hidden directions,
-and reports how many of those the units find.
+It trains a sparse autoencoder on one layer of distilgpt2, splices it back in, steers
+the model with one unit, and writes a report. It needs `pip install keras-hub`.
 """
 
 import argparse
 from pathlib import Path
 
+import keras
 import numpy as np
-import scipy.sparse
+from prose import paragraphs
 
 import keras_sparse as ks
 
+MODEL, LAYER, LENGTH = "distilbert/distilgpt2", "transformer_layer_2", 48
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--vectors", type=Path, help="a .npy file of shape (rows, width)")
-parser.add_argument("--rows", type=int, default=50_000, help="of the made-up file")
+parser.add_argument(
+    "--texts", type=Path, help="UTF-8, one a line; or else Python's docs"
+)
+parser.add_argument("--units", type=int, default=2048)
 parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--count", type=int, default=4000, help="the most texts to use")
 parser.add_argument("--output", type=Path, default=Path("output"))
-parser.add_argument("--quick", action="store_true", help="only check that it runs")
+parser.add_argument("--quick", action="store_true", help="with a tiny, random model")
 args = parser.parse_args()
 args.output.mkdir(parents=True, exist_ok=True)
-if args.quick:
-    args.rows, args.epochs = 256, 1
 
 
-def make_up(path: Path, rows: int) -> np.ndarray:
-    """Write rows that each add 8 of 2,048 directions, and return the directions."""
-    random = np.random.default_rng(0)
-    directions = random.standard_normal((2048, 768), "float32") / 768**0.5
-    file = np.lib.format.open_memmap(path, "w+", "float16", (rows, 768))
-    for block in np.array_split(file, 1 + rows // 1000):
-        parts = directions[random.integers(2048, size=(len(block), 8))]
-        block[:] = np.sum(parts * random.uniform(0.5, 1.5, (len(block), 8, 1)), axis=1)
-    return directions
+def language_model(texts: list[str]) -> tuple:
+    """Return a model from tokens to next-token logits, the tokens, and their speller."""
+    import keras_hub
+    from tokenizers import Tokenizer
+
+    model = keras_hub.models.GPT2CausalLM.from_preset(
+        f"hf://{MODEL}", preprocessor=None
+    )
+    tokenizer = Tokenizer.from_pretrained(MODEL)
+    return model, [tokenizer.encode(text).ids for text in texts], tokenizer.decode
 
 
-path = args.vectors or args.output / "made_up_vectors.npy"
-hidden = None if args.vectors else make_up(path, args.rows)
-x = np.load(path, mmap_mode="r")
+def tiny_model(texts: list[str]) -> tuple:
+    """As `language_model`, for one that downloads nothing, and predicts its input."""
+    inputs = {
+        name: keras.Input((None,), dtype="int32", name=name)
+        for name in ("token_ids", "padding_mask")
+    }
+    vectors = keras.layers.Embedding(256, 16, name=LAYER)(inputs["token_ids"])
+    vectors *= keras.ops.cast(inputs["padding_mask"], "float32")[..., None]
+    model = keras.Model(inputs, keras.layers.Dense(256)(vectors))
+    return model, [list(text.encode()) for text in texts], lambda ids: chr(ids[0])
 
-coder = ks.models.SparseAutoAssociator(
-    4096, ks.rules.TopK(32), activation="relu", sparsify="forward", seed=0
+
+texts = args.texts.read_text("utf-8-sig").splitlines() if args.texts else paragraphs()
+texts = [text for text in texts if text.strip()][: 40 if args.quick else args.count]
+model, tokens, spell = (tiny_model if args.quick else language_model)(texts)
+ids = keras.utils.pad_sequences(
+    tokens, LENGTH + 1, padding="post", truncating="post", value=-1
 )
-coder.fit(x, epochs=args.epochs, callbacks=[ks.callbacks.ReviveDeadUnits()], verbose=2)
+real, ids = ids >= 0, np.maximum(ids, 0)
+x = {"token_ids": ids[:, :-1], "padding_mask": real[:, :-1].astype("int32")}
+tested = min(64, len(texts) // 5)
+test, train = ({k: v[rows] for k, v in x.items()} for rows in np.s_[:tested, tested:])
 
-codes = coder.encode(x, sparse=True)
-top = coder.top_rows(x, 5)
-scipy.sparse.save_npz(args.output / "codes.npz", codes)
-np.save(args.output / "top_rows.npy", top)
-print(f"Codes of shape {codes.shape}, with {codes.nnz / len(x):.1f} active units a row")
-for unit in np.argsort(-codes.getnnz(axis=0))[:3]:
-    print(f"Unit {unit} is strongest on rows {top[unit].tolist()}")
-if hidden is not None:
-    atoms = coder.get_filters(decoder=True)
-    atoms, hidden = (v / np.linalg.norm(v, axis=1)[:, None] for v in (atoms, hidden))
-    found = np.mean((hidden @ atoms.T).max(axis=1) > 0.9)
-    print(f"{found:.0%} of the hidden directions have a unit within a cosine of 0.9")
-print(f"Saved codes.npz and top_rows.npy in {args.output}")
+vectors = ks.datasets.activations(model, LAYER, train)
+coder = ks.models.SparseAutoencoder(64 if args.quick else args.units, seed=0)
+coder.fit(
+    vectors,
+    epochs=args.epochs,
+    validation_data=ks.datasets.activations(model, LAYER, test),
+)
+
+loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+following = model.predict_on_batch(test).argmax(-1) if args.quick else ids[:tested, 1:]
+share = ks.transfer.loss_recovered(
+    model, LAYER, coder, test, following, loss=loss, sample_weight=real[:tested, 1:]
+)
+print(f"The spliced model recovers {share:.1%} of the next-token loss")
+
+# Silence the strongest unit at the last token of one text.
+last = int(test["padding_mask"][0].sum())
+first = {name: values[:1, :last] for name, values in test.items()}
+unit = int(
+    coder.encode(ks.datasets.activations(model, LAYER, first).vectors)[-1].argmax()
+)
+silenced = ks.transfer.splice(model, LAYER, coder, scale={unit: 0.0}, keep_error=True)
+print("After", repr("".join(spell([i]) for i in tokens[0][:last])))
+for name, variant in {"The model": model, f"Without unit {unit}": silenced}.items():
+    likeliest = np.argsort(-variant.predict_on_batch(first)[0, -1])[:5].tolist()
+    print(f"{name} expects", [spell([i]) for i in likeliest])
+
+words = [[spell([i]) for i in row[:LENGTH]] for row in tokens[tested:]]
+ks.plots.report(coder, vectors, args.output / "units.html", texts=words)
+ks.interop.save_sae(coder, args.output / "sae")
+print(f"Saved units.html, and the autoencoder for SAELens, in {args.output}")

@@ -115,3 +115,10 @@ def largest(scores: Tensor, k: int, in_each_row: bool) -> Entries:
     chosen, is_found = _largest(rivals, count, teams)
     places, values = (_backend.gather(ops.ravel(v), chosen) for v in (places, rivals))
     return Entries(places // width, places % width, ops.where(is_found, values, 0))
+
+
+def top_k(scores: Tensor, k: int) -> Entries:
+    """Return exactly `k` scores of each row, whatever their signs and ties."""
+    values, units = ops.top_k(scores, k)
+    rows = ops.arange(ops.shape(scores)[0] * k, dtype="int32") // k
+    return Entries(rows, ops.cast(ops.ravel(units), "int32"), ops.ravel(values))

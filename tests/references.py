@@ -52,7 +52,8 @@ def auto_associator_step(weights, x, seen, rate, config, sparsify):
         step_W = step_W + step_V.T
     W, b, V, c = W - rate * step_W, b - rate * back, V - rate * step_V, c - rate * delta
     if config["sparsify"] == "forward":
-        b = b + waking(y[None] > low, 60 * rate)
+        config["firings"] = config.get("firings", 0) + (y > low)
+        b = b + waking(config["firings"], 20 * rate)
 
     if sparsify and config["sparsify"] == "target":
         y, slope = activate(name, x @ W + b)
@@ -68,10 +69,9 @@ def auto_associator_step(weights, x, seen, rate, config, sparsify):
     return [W, b, W.T if config["tied"] else V, c]
 
 
-def waking(fires, rate):
-    """Return what a step adds to the biases, given where the units fired."""
-    firings = fires.sum(axis=0)
-    return (firings == 0) * rate * min(1, firings.mean() / 8)
+def waking(firings, rate):
+    """Return what a step adds to the biases, given how often the units fired."""
+    return (firings <= firings.mean() / 16) * rate * min(1, firings.mean() / 8)
 
 
 def autoencoder_step(weights, x, rate, keep, ends, l1):
@@ -93,7 +93,7 @@ def autoencoder_step(weights, x, rate, keep, ends, l1):
     back, size = back * fires, rate / len(x)
     D = D - size * step_D
     D /= np.maximum(1, np.linalg.norm(D, axis=1, keepdims=True))
-    b = b - size * back.sum(axis=0) + waking(fires, 3 * rate)
+    b = b - size * back.sum(axis=0) + waking(fires.sum(axis=0), 3 * rate)
     return [W - size * x.T @ back, b, D, c - size * step_c]
 
 

@@ -18,15 +18,15 @@ import timing
 
 import keras_sparse as ks
 
-BATCH_SIZE, RATES, TUNING_STEPS = 1024, (3e-3, 6e-3, 1.2e-2), 75
-SIZES, RULES = [(2048, 16), (8192, 64)], ["TopK", "BatchTopK"]
+BATCH_SIZE, RATES, TUNING_STEPS = 1024, (3e-3, 6e-3, 1.2e-2), 50
+# Units, k and epochs.
+SIZES, RULES = [(2048, 16, 2), (8192, 64, 1)], ["TopK", "BatchTopK"]
 
 parser = timing.parser(__doc__)
 parser.add_argument("--python", default=sys.executable, help="that has the rivals")
-parser.add_argument("--epochs", type=int, default=2)
 parser.add_argument("--memory", action="store_true", help="train 65,536 units instead")
 args = parser.parse_args()
-results = timing.Results(args, "sae", epochs=args.epochs)
+results = timing.Results(args, "sae")
 
 
 def rival(job: str, **settings: Any) -> dict:
@@ -44,7 +44,7 @@ def rows(name: str) -> np.ndarray:
     return np.load(args.output / f"{name}.npy", mmap_mode="r")
 
 
-def ours(rule: str, units: int, k: int, share: float = 1.0) -> dict:
+def ours(rule: str, units: int, k: int, epochs: int, share: float = 1.0) -> dict:
     """Fit on a `share` of the rows that the rivals see, and time that."""
     x, coder = (
         rows("train"),
@@ -52,7 +52,7 @@ def ours(rule: str, units: int, k: int, share: float = 1.0) -> dict:
     )
     steps = max(1, round(share * len(x)) // BATCH_SIZE)
     start = time.perf_counter()
-    coder.fit(x, None, BATCH_SIZE, args.epochs, 0, steps_per_epoch=steps)
+    coder.fit(x, None, BATCH_SIZE, epochs, 0, steps_per_epoch=steps)
     seconds = time.perf_counter() - start
     logs = coder.evaluate(rows("test"), verbose=0, return_dict=True)
     return {
@@ -96,13 +96,14 @@ def memory() -> None:
 def compare() -> None:
     if not (args.output / "train.npy").exists():
         rival("vectors", training=300_000, held_out=20_000)
-    steps, table = len(rows("train")) // BATCH_SIZE * args.epochs, []
-    for (units, k), rule in ((size, rule) for size in SIZES for rule in RULES):
+    table = []
+    for (units, k, epochs), rule in ((size, rule) for size in SIZES for rule in RULES):
         case = {"rule": rule, "units": units, "k": k}
-        runs = {"Ours": results.get(ours, **case)}
+        steps = len(rows("train")) // BATCH_SIZE * epochs
+        runs = {"Ours": results.get(ours, **case, epochs=epochs)}
         for library in ["SAELens", "sparsify"][: 1 + (rule == "TopK")]:
             runs[library] = theirs(library, **case, steps=steps)
-        runs["Ours, on half"] = results.get(ours, **case, share=0.5)
+        runs["Ours, on half"] = results.get(ours, **case, epochs=epochs, share=0.5)
         for name, run in runs.items():
             speed = steps * BATCH_SIZE / run["training"] / (1 + name.endswith("half"))
             table.append(
@@ -129,6 +130,6 @@ def compare() -> None:
 
 
 if args.quick:
-    print(ours("BatchTopK", 16, 2))
+    print(ours("BatchTopK", 16, 2, 1))
 else:
     (memory if args.memory else compare)()

@@ -5,6 +5,7 @@ each other. It prints its result as JSON.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ import torch
 sys.path.append(str(Path(__file__).parents[1]))
 from prose import paragraphs
 
+# Its Triton decoder needs a GPU.
+os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
 MODEL, BATCH_SIZE = "sentence-transformers/all-MiniLM-L6-v2", 1024
 
 

@@ -282,6 +282,10 @@ class Coder(keras.Model):
         fires = ops.reshape(fires, (-1, math.prod(codes.shape[1:-1]), self.units))
         return ops.sum(ops.mean(fires, axis=1) * weights[:, None], axis=0)
 
+    def epoch_firings(self) -> Tensor:
+        """Return how often each unit has fired in the epoch so far."""
+        return self._tracker_of_logs.dead.firings.value
+
     def map_rows(
         self, function: Callable, x: Any, *settings: Any
     ) -> Iterator[np.ndarray]:
@@ -778,7 +782,7 @@ class Coder(keras.Model):
 
     def silent_units(self) -> np.ndarray:
         """Return the indices of the units that `dead_units` is counting right now."""
-        return np.flatnonzero(to_numpy(self._tracker_of_logs.dead.firings) == 0)
+        return np.flatnonzero(to_numpy(self.epoch_firings()) == 0)
 
     def top_rows(self, x: Any, n: int = 9, *, return_codes: bool = False) -> Any:
         """Return the indices of the `n` rows of `x` that excite each unit most.

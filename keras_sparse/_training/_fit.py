@@ -1,6 +1,7 @@
 """Runs a plan, with Keras's callbacks. Whatever belongs to one fit lives here."""
 
 import contextlib
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from keras_sparse._training._plan import Phase, Plan
 
 # These compare epochs, and each stage's loss is another quantity.
 PER_STAGE = (stock.EarlyStopping, stock.ReduceLROnPlateau, stock.ModelCheckpoint)
+# A larger copy of the weights, kept against divergence, goes to disk.
+SNAPSHOT_BYTES = 2**28
 
 
 def _sees_batches(callback: stock.Callback, mode: str) -> bool:
@@ -174,11 +177,12 @@ class Fit(Run):
         if self.verbose and self.is_stack:
             name = phase.coder.name if phase.view else "all stages together"
             print(f"Stage {phase.index + 1}: {name}", flush=True)
-        guard, self.is_over = Guard(phase), False
-        for epoch in epochs:
-            self._epoch(phase, guard, epoch)
-            if self.is_over:
-                break
+        with tempfile.SpooledTemporaryFile(SNAPSHOT_BYTES) as snapshot:
+            guard, self.is_over = Guard(phase, snapshot), False
+            for epoch in epochs:
+                self._epoch(phase, guard, epoch)
+                if self.is_over:
+                    break
         if self.logs:
             guard.judge(self.logs)
 

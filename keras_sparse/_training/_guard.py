@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import IO
 
 import numpy as np
 
@@ -14,13 +15,19 @@ STEPS_TO_JUDGE = 200
 
 
 class Guard:
-    """Watches one phase of a fit."""
+    """Watches one phase of a fit, and keeps its last finite state in `snapshot`."""
 
-    def __init__(self, phase: Phase) -> None:
+    def __init__(self, phase: Phase, snapshot: IO[bytes]) -> None:
         self.phase, self.coder, self.steps, self.unsaved = phase, phase.coder, 0, 0
         self.where = f" in stage {phase.index + 1}" if phase.view else ""
         self.state = self.coder.variables + self.coder.optimizer.variables
-        self.snapshot = [to_numpy(variable) for variable in self.state]
+        self.snapshot = snapshot
+        self._keep([view(variable) for variable in self.state])
+
+    def _keep(self, values: list[np.ndarray]) -> None:
+        self.snapshot.seek(0)
+        for value in values:
+            self.snapshot.write(np.ravel(value).view("uint8").data)
 
     def check(self, loss: float, steps: int, epoch: int) -> None:
         """Take note of some steps, or with none, of the end of an epoch."""
@@ -30,15 +37,16 @@ class Guard:
             return
         values = [view(variable) for variable in self.state]
         if not (is_finite and all(np.isfinite(value).all() for value in values)):
-            for variable, value in zip(self.state, self.snapshot, strict=True):
-                variable.assign(value.copy())
+            self.snapshot.seek(0)
+            for variable, now in zip(self.state, values, strict=True):
+                kept = np.frombuffer(self.snapshot.read(now.nbytes), now.dtype)
+                variable.assign(kept.reshape(now.shape).copy())
             raise FloatingPointError(
                 f"Training diverged in epoch {epoch + 1}: the loss or the weights are "
                 "no longer finite. The last finite weights were put back. Lower the "
                 "learning rate."
             )
-        for kept, value in zip(self.snapshot, values, strict=True):
-            kept[...] = value
+        self._keep(values)
         self.steps += self.unsaved if self.coder.learning_rate else 0
         self.unsaved = 0
 

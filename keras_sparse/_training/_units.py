@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_sparse import _algebra, _backend, _data, _steps, _validation
-from keras_sparse._backend import Batch, to_numpy
+from keras_sparse import _algebra, _data, _steps, _validation
+from keras_sparse._backend import Tensor, to_numpy
 
 # The ridge on the regression of removed units on kept ones, in mean variances.
 RIDGE = 1e-3
 # A tied coder is untied if refitting its decoder gains this share of its output.
 WORTH_UNTYING = 1e-3
-# A silent unit is woken in full if the mean unit fires this often in a batch.
-TELLING_FIRINGS = 8.0
+# A unit with this share of the mean unit's firings is silent. It is woken in full once
+# that mean is large enough for silence to be no chance.
+SILENT_SHARE, TELLING_FIRINGS = 1 / 16, 8.0
 
 
 def dense_abilities(coder: Any) -> frozenset[str]:
@@ -48,14 +49,16 @@ def scale_filters_to_network(coder: Any, rows: _data.Rows) -> None:
         )
 
 
-def wake_silent_units(coder: Any, batch: Batch, codes: Any, rates: float) -> None:
-    """Raise the biases of the units that did not fire, by up to so many `rates`."""
+def wake_silent_units(coder: Any, firings: Tensor, rates: float) -> None:
+    """Raise the biases of units that hardly fire, by up to so many learning `rates`."""
     if (bias := coder.projection.bias).trainable:
-        counted = ops.cast(batch.weights > 0, "float32")
-        firings = ops.sum(_backend.whole_batch(coder.firings(codes, counted)[None]), 0)
-        share = ops.minimum(ops.mean(firings) / TELLING_FIRINGS, 1.0)
-        step = rates * share * coder.optimizer.step_size()
-        bias.assign_add(ops.where(firings > 0, 0.0, step))
+        usual = ops.mean(firings)
+        step = (
+            rates
+            * coder.optimizer.step_size()
+            * ops.minimum(usual / TELLING_FIRINGS, 1.0)
+        )
+        bias.assign_add(ops.where(firings > SILENT_SHARE * usual, 0.0, step))
 
 
 def _checked(coder: Any, units: Any) -> np.ndarray:

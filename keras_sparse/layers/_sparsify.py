@@ -1,5 +1,6 @@
 """A rule bound to an activation and a random stream."""
 
+import functools
 import math
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -75,19 +76,21 @@ class Sparsify(SeededLayer):
         return ops.relu(self.level + self.offsets if self._has_offsets else self.level)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        if not self._has_level:
+        is_listed = type(self.rule) is rules.TopK and not self.bounds[0]
+        if not (self._has_level or is_listed):
             if training:
                 return self.rule(inputs, self.bounds, self.seed_generator)
             return self.rule.infer(inputs, self.bounds)
         width = inputs.shape[-1]
-        codes = ops.cast(inputs, "float32")
-        if training and self.trainable:
-            rows = ops.reshape(codes, (-1, width))
-            kept = self.entries(rows, lambda at: at.picked(rows))
-            codes = ops.reshape(kept.dense(ops.shape(rows)[0], width), ops.shape(codes))
+        rows = ops.reshape(ops.cast(inputs, "float32"), (-1, width))
+        if is_listed:
+            rows = _entries.top_k(rows, self.rule.k).dense(ops.shape(rows)[0], width)
+        elif training and self.trainable:
+            kept = self.entries(rows, functools.partial(Entries.picked, codes=rows))
+            rows = kept.dense(ops.shape(rows)[0], width)
         else:
-            codes = ops.where(codes > self.thresholds(), codes, 0)
-        return ops.cast(codes, inputs.dtype)
+            rows = ops.where(rows > self.thresholds(), rows, 0)
+        return ops.cast(ops.reshape(rows, ops.shape(inputs)), inputs.dtype)
 
     def entries(self, codes: Tensor, values_at: Callable[[Entries], Tensor]) -> Entries:
         """As `call` in training, for a rule with a `k`, without any dense result.

@@ -33,7 +33,7 @@ FEWEST_ACTIVE = 3
 # A unit with less than this share of the mean activity gets less of the rate.
 QUIET = 0.25
 # The most learning rates by which a step wakes a unit. Random filters fall far behind.
-WAKING = 60.0
+WAKING = 20.0
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -250,7 +250,8 @@ class SparseAutoAssociator(Coder):
             )
         self.log(batch, loss, errors, codes)
         if self.rule and self.sparsify == "forward":
-            _training.wake_silent_units(self, batch, codes, WAKING)
+            # Its batches are too small to tell silence by, so this counts the epoch.
+            _training.wake_silent_units(self, self.epoch_firings(), WAKING)
 
     def test_batch(self, batch: Batch) -> None:
         self.log(batch, *self._reconstruct(batch, training=False)[1])

@@ -30,6 +30,8 @@ START_NOISE, START_AXES = 0.3, 128
 START_ROWS, START_VALUES = 4096, 2**26
 # The most learning rates by which a step raises a silent unit's bias.
 WAKING = 3.0
+# Wider coders do without momentum, which is worth about 1% and a copy of the weights.
+WIDE = 2**15
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -50,7 +52,8 @@ class SparseAutoencoder(Coder):
         max_norm: The longest that an atom may get, on the scaled input, or None.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
-        learning_rate: The rate of the default optimizer, Adam.
+        learning_rate: The rate of the default optimizer: Adam, or RMSprop for over
+            32,768 units.
         seed: Makes the initial weights and the order of rows repeatable.
 
     Example:
@@ -202,13 +205,17 @@ class SparseAutoencoder(Coder):
     def train_batch(self, batch: Batch) -> None:
         loss, errors, codes = self.descend(lambda: self._objective(batch, True), batch)
         self.log(batch, loss, errors, codes)
-        _training.wake_silent_units(self, batch, codes, WAKING)
+        own = self.firings(codes, ops.cast(batch.weights > 0, "float32"))
+        firings = ops.sum(_backend.whole_batch(own[None]), axis=0)
+        _training.wake_silent_units(self, firings, WAKING)
 
     def test_batch(self, batch: Batch) -> None:
         self.log(batch, *self._objective(batch, False)[1])
 
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
         # A unit's gradient comes in bursts, which a long memory would only smear.
+        if self.units > WIDE:
+            return keras.optimizers.RMSprop(rate)
         return keras.optimizers.Adam(rate, beta_1=0.5, beta_2=0.95)
 
     def growth(self) -> float:

@@ -63,10 +63,11 @@ def test_auto_associator_step(options, sparsify):
 
     # The coder seeds its noise with `seed + 2`, so this layer draws the same masks.
     noise = ks.layers.MaskingNoise(coder.corruption, value=X.min(), seed=2)
+    config = settings(coder)
     for row in X:
         seen = array(noise(row[None], training=True))[0]
         expected = references.auto_associator_step(
-            expected, row, seen, RATE, settings(coder), sparsify
+            expected, row, seen, RATE, config, sparsify
         )
     assert_same_weights(matrices(coder), expected, atol=1e-5)
     assert np.abs(expected[0] - start[0]).max() > 1e-3
