@@ -16,9 +16,7 @@ import keras_sparse as ks
 MODEL, LAYER, LENGTH = "distilbert/distilgpt2", "transformer_layer_2", 48
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "--texts", type=Path, help="UTF-8, one a line; or else Python's docs"
-)
+parser.add_argument("--texts", type=Path, help="in UTF-8, one a line")
 parser.add_argument("--units", type=int, default=2048)
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--count", type=int, default=4000, help="the most texts to use")

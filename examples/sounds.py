@@ -52,7 +52,7 @@ def read(folder: Path, seconds: float) -> tuple[np.ndarray, np.ndarray, int, lis
         (wave.mean(-1, keepdims=True), y) for wave, y in sounds.as_numpy_iterator()
     ]
     waves, labels = map(np.array, zip(*pairs, strict=True))
-    return waves, np.array(sounds.class_names)[labels], rate, sounds.file_paths
+    return waves, np.array(sounds.class_names)[labels], rate, sorted(files)
 
 
 def main() -> None:

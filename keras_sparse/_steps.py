@@ -214,7 +214,7 @@ def flatten() -> keras.Layer:
     return layers.Flatten(**LAST, dtype="float32", name="flatten")
 
 
-def describe(chain: Sequence[Any]) -> list[Step]:
+def describe(chain: Sequence[Any]) -> list[Any]:
     """Return the steps that some layers, one after another, take at inference."""
     steps: list[Any] = []
     for layer in chain:

@@ -99,7 +99,8 @@ def load_sae(path: str | os.PathLike) -> SparseAutoencoder:
     def size(name: str) -> int:
         return _validation.integer(name, config.get(name))
 
-    width, rule, thresholds = size("d_in"), None, []
+    width = size("d_in")
+    rule: rules.Rule | None = None
     if kind == "sparsify":
         units = (
             size("num_latents")

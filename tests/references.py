@@ -187,9 +187,16 @@ def max_pool(x, size, stride):
     return windows[:, ::stride, ::stride].max(axis=(4, 5))
 
 
-def winners_loss(x, stages, weights, bias, rate):
+def zca(patches):
+    """Return the matrix that whitens flat patches, and keeps their mean square."""
+    variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
+    matrix = axes / np.sqrt(variances + 0.1 * variances.mean()) @ axes.T
+    return matrix * np.sqrt(np.mean(patches**2) / np.mean((patches @ matrix) ** 2))
+
+
+def winners_loss(x, target, stages, weights, bias, rate):
     """The convolutional coder's loss; `weights` is kernels, biases, then atoms."""
-    maps = target = x
+    maps = x
     margin, step, atoms = 0, 2 ** (len(stages) - 1), weights[-1]
     for index, stage in enumerate(stages):
         side = len(stage.kernel)

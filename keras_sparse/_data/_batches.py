@@ -105,7 +105,7 @@ def target_of(x: Any, y: Any) -> Any:
     return None if same and all(map(np.array_equal, x.reshape(shape), y)) else y
 
 
-def as_vectors(x: np.ndarray, y: Any, weights: Any) -> tuple:
+def as_vectors(x: Any, y: Any, weights: Any) -> tuple:
     """Return rows, any target and any weights, with each vector as a row."""
     each, width = math.prod(x.shape[1:-1]), x.shape[-1]
     return (

@@ -70,7 +70,7 @@ def _cut(rows: np.ndarray, length: int) -> np.ndarray:
     return np.stack(found)
 
 
-def padded(rows: Sequence[np.ndarray], length: int | None = None) -> np.ndarray:
+def padded(rows: Any, length: int | None = None) -> np.ndarray:
     """Return the signals in one float32 array, with NaN after the end of each."""
     shape = (len(rows), length or max(map(len, rows)), rows[0].shape[1])
     block = np.full(shape, np.nan, "float32")

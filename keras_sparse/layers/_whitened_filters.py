@@ -40,7 +40,9 @@ class WhitenedFilters(keras.layers.Layer):
 
         self.window = (*self.kernel_size, input_shape[-1])
         size = math.prod(self.window)
-        self.own = weight("kernel", (size, self.filters), self.kernel_initializer, True)
+        self.own = weight(
+            "kernel", (*self.window, self.filters), self.kernel_initializer, True
+        )
         self.bias = weight("bias", (self.filters,), "zeros", True)
         self.axes = weight("axes", (size, min(size, COMPONENTS)), "zeros", False)
         self.gain = weight("gain", (), "ones", False)
@@ -63,7 +65,7 @@ class WhitenedFilters(keras.layers.Layer):
     @property
     def kernel(self) -> Tensor:
         """The filters on the input as it is."""
-        return self._whitened(self.own)
+        return self._whitened(ops.reshape(self.own, (-1, self.filters)))
 
     def whiten(self, x: Tensor) -> Tensor:
         """Return the middle of each whitened patch, in the shape of `x`."""
@@ -79,6 +81,12 @@ class WhitenedFilters(keras.layers.Layer):
         kernel, bias = (ops.cast(w, inputs.dtype) for w in (self.kernel, self.bias))
         return ops.add(ops.conv(inputs, kernel, padding="same", **_steps.LAST), bias)
 
+    def load_own_variables(self, store: Any) -> None:
+        # Weights of 0.1.0 are a plain convolution's: filters with nothing to whiten.
+        for index, unset in enumerate([None, None, np.zeros(self.axes.shape), 1.0]):
+            is_saved = unset is None or str(index) in store.keys()  # noqa: SIM118
+            self.weights[index].assign(store[str(index)][...] if is_saved else unset)
+
     def extend_steps(self, steps: list) -> None:
         steps.append(_steps.Affine(to_numpy(self.kernel), to_numpy(self.bias), "same"))
 
@@ -92,3 +100,7 @@ class WhitenedFilters(keras.layers.Layer):
             "kernel_size": self.kernel_size,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
         }
+
+
+# A weights file finds a layer by the name of its class, and 0.1.0 had this one here.
+WhitenedFilters.__name__ = "Conv2D"

@@ -106,7 +106,7 @@ class SparseAutoencoder(Coder):
 
     def make_layers(self) -> tuple[list, list]:
         # Rounding would change which units win, and gathers gain nothing from it.
-        options = {"kernel_initializer": "zeros", "dtype": "float32"}
+        options: Any = {"kernel_initializer": "zeros", "dtype": "float32"}
         self.projection = keras.layers.Dense(
             self.units, "relu", name="projection", **options
         )

@@ -144,7 +144,7 @@ def _shower(texts: Any, images: Any, places: np.ndarray, count: int | None) -> C
 
 
 def _text(text: Any, shares: dict[int, float]) -> str:
-    if isinstance(text, str) or not np.iterable(text):
+    if isinstance(text, str) or not hasattr(text, "__len__"):
         text = str(text)
         return html.escape(text[:MOST_CHARACTERS]) + "…" * (len(text) > MOST_CHARACTERS)
     if max(shares) >= len(text):

@@ -41,8 +41,9 @@ def classifier(
         num_classes: The number of classes.
         learning_rate: Adam's rate, or a schedule.
         encoder_rate: The factor on every step of the copied layers' weights. The
-            default suits few labels: 0.003 with a `PrototypeCoder`, 0.1 for any other
-            stack or convolutional coder, and 1 for one dense coder.
+            default suits few labels: 0.05 with a `PrototypeCoder`, 0.01 with a
+            `PatchCoder`, 0.1 for any other stack, a convolutional coder or a
+            `SparseAutoencoder`, and 1 for the papers' dense coders.
         logit_penalty: The factor on the squared logits. Like label smoothing, it
             lowers the error and makes the probabilities a little too modest.
         class_names: The label of each class. By default the sorted strings of the

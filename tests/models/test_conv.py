@@ -27,16 +27,24 @@ def test_tied_winners_take_one_place_each():
 
 
 @pytest.mark.parametrize(
-    ("shape", "filters"),
-    [((9, 11, 3), (3, 4)), ((21, 20, 1), (2, 3)), ((8, 37, 1), [3])],
+    ("shape", "filters", "whiten"),
+    [((9, 11, 3), (3, 4), True), ((21, 20, 1), (2, 3), False), ((8, 37, 1), [3], True)],
 )
-def test_a_step_descends_the_dense_reference_loss(shape, filters):
+def test_a_step_descends_the_dense_reference_loss(shape, filters, whiten):
     """The sparse step's change must be the slope of a loss written with no tricks."""
     x = images(6, shape).astype("float64")
-    coder = adapted(CONV(filters, rate=0.4, kernel_size=3, seed=0), x)
+    coder = adapted(CONV(filters, rate=0.4, kernel_size=3, whiten=whiten, seed=0), x)
     stages, atoms = filters_of(coder), coder.get_filters(decoder=True)
     bias, scale = array(coder._painter.bias), coder.encoder_steps()[0]
     scaled = (x - scale.offset) / scale.scale
+    white = np.eye(9 * shape[-1])
+    if whiten:
+        layer, patches = coder.encoder.get_layer("conv_1"), x.reshape(-1)[: 15 * 81]
+        layer.adapt(patches := patches.reshape(-1, len(white)) - 0.4)
+        white, stages = references.zca(patches), filters_of(coder)
+    middle = white.reshape(3, 3, shape[-1], 3, 3, -1)[..., 1, 1, :]
+    edged = np.pad(scaled, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+    target = references.convolve(edged, middle, 3, "valid")
     coder.compile(keras.optimizers.SGD(1e-2))
     coder.fit(x, batch_size=6, verbose=0)
 
@@ -48,10 +56,15 @@ def test_a_step_descends_the_dense_reference_loss(shape, filters):
     for index, (old, new) in enumerate(zip(before, after, strict=True)):
         direction = random.normal(size=old.shape)
 
-        def loss(step, index=index, direction=direction):
+        # The first filters step in whitened space, which applies the matrix twice.
+        along = (
+            direction if index else white @ white @ direction.reshape(len(white), -1)
+        )
+
+        def loss(step, index=index, along=along):
             weights = [w.astype("float64") for w in before]
-            weights[index] += step * direction
-            return references.winners_loss(scaled, stages, weights, bias, 0.4)
+            weights[index] += step * along.reshape(weights[index].shape)
+            return references.winners_loss(scaled, target, stages, weights, bias, 0.4)
 
         slope = (loss(1e-7) - loss(-1e-7)) / 2e-7
         assert np.sum((old - new) * direction) / 1e-2 == pytest.approx(slope, rel=5e-3)
