@@ -17,6 +17,8 @@ nav:
   - index.md
   - choosing.md
   - few_labels.md
+  - signals.md
+  - embeddings.md
   - coders.md
   - stacks.md
   - transfer.md

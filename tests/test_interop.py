@@ -1,6 +1,7 @@
-"""SAELens's and sparsify's folders. With those installed, against the real ones."""
+"""SAELens's and sparsify's folders. On PyTorch, against the real ones."""
 
 import json
+from importlib import import_module
 
 import ml_dtypes
 import numpy as np
@@ -103,9 +104,9 @@ def real_results(folder, format):
 
     with torch.no_grad():
         if format == "saelens":
-            sae = pytest.importorskip("sae_lens").SAE.load_from_disk(folder)
+            sae = import_module("sae_lens").SAE.load_from_disk(folder)
             return sae.encode(x := torch.tensor(X)).numpy(), sae(x).numpy()
-        sae = pytest.importorskip("sparsify").SparseCoder.load_from_disk(folder)
+        sae = import_module("sparsify").SparseCoder.load_from_disk(folder)
         found = sae(torch.tensor(X))
         codes = torch.zeros(len(X), sae.num_latents).scatter(
             1, found.latent_indices, found.latent_acts
@@ -137,11 +138,11 @@ def test_we_load_the_real_libraries(kind, tmp_path, monkeypatch):
 
     monkeypatch.setenv("SPARSIFY_DISABLE_TRITON", "1")
     if kind == "sparsify":
-        library = pytest.importorskip("sparsify")
+        library = import_module("sparsify")
         sae = library.SparseCoder(8, library.SparseCoderConfig(expansion_factor=2, k=3))
     else:
         library, options = (
-            pytest.importorskip("sae_lens"),
+            import_module("sae_lens"),
             {"k": 3} if "TopK" in kind else {},
         )
         config = getattr(library, f"{kind}TrainingSAEConfig")(8, 16, **options)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -14,7 +13,7 @@ from keras import ops
 from keras_sparse import _backend, _data, _steps, _validation
 from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._entries import Entries
-from keras_sparse._training import _reductions, _saving, _units
+from keras_sparse._training import _inputs, _reductions, _saving, _units
 from keras_sparse._training._fit import Fit, Run
 from keras_sparse._training._functions import Functions
 from keras_sparse._training._logs import Tracker
@@ -25,8 +24,6 @@ from keras_sparse.layers._scaling import InputScaling, OutputScaling
 # The variance of the scaled input, summed over features. Holding the sum fixed, and
 # not each feature's share, lets one set of defaults serve every input width.
 TOTAL_VARIANCE = 100.0
-# A last axis up to this length holds an image's channels, and no vectors.
-MOST_COLOURS = 4
 
 
 class Coder(keras.Model):
@@ -290,15 +287,15 @@ class Coder(keras.Model):
         self, function: Callable, x: Any, *settings: Any
     ) -> Iterator[np.ndarray]:
         """Check `x`, and yield the compiled `function(block, *settings)` of each."""
-        rows = self._read(x)
-        shape = self._checked(rows, codes_only=function == self.run_encoder)
+        rows = _inputs.read(self, x)
+        shape = _inputs.checked(self, rows, codes_only=function == self.run_encoder)
         return map(
             self.functions.of_rows(function, shape, *settings), rows.blocks(shape)
         )
 
     def collect(self, function: Callable, x: Any, *settings: Any) -> np.ndarray:
         """Return the blocks of `map_rows` as one array."""
-        rows = self._read(x)
+        rows = _inputs.read(self, x)
         return rows.join(self.map_rows(function, rows, *settings))
 
     # What kind of coder it is.
@@ -341,7 +338,7 @@ class Coder(keras.Model):
 
         It reads all of `x`, or the first 10,000 rows of an endless or one-shot stream.
         """
-        rows = self._training_rows(x)
+        rows = _inputs.training_rows(self, x)
         if rows.one_shot and not isinstance(x, _data.Rows):
             raise ValueError("`adapt` would use up this generator. Pass it to `fit`.")
         self._build_for(rows)
@@ -376,57 +373,8 @@ class Coder(keras.Model):
 
     def check_scale(self, x: Any) -> None:
         """Raise `ValueError` if `x` is on another scale than the training data."""
-        if mismatch := self._mismatch(self._vectors(_data.read(x))):
+        if mismatch := _inputs.mismatch(self, _inputs.vectors(self, _data.read(x))):
             raise ValueError(mismatch)
-
-    def _mismatch(self, rows: _data.Rows) -> str | None:
-        found = self.input_profile().mismatch(rows)
-        return found and f"{found} Rescale the input, or call `adapt` on it."
-
-    def _signals(self, x: Any) -> _data.Signals | None:
-        return _data.signals(x) if self.can("unequal_lengths") else None
-
-    def _vectors(self, rows: _data.Rows) -> _data.Rows:
-        """Return each token's vector as a row, if that is what the coder takes."""
-        if not self.can("tokens") or len(rows.shape) < 2:
-            return rows
-        if self.built:
-            return rows.vectors() if rows.shape[-1:] == self.row_shape else rows
-        return rows.vectors() if rows.shape[-1] > MOST_COLOURS else rows
-
-    def _like(self, x: Any, results: np.ndarray) -> np.ndarray:
-        """Undo `_vectors`: give the results of an array's tokens its leading axes."""
-        lead = tuple(getattr(x, "shape", ()))[:-1] if self.can("tokens") else ()
-        is_tokens = len(lead) > 1 and math.prod(lead) == len(results)
-        return (
-            results.reshape(*lead, *results.shape[1:])
-            if is_tokens and not isinstance(x, _data.Rows)
-            else results
-        )
-
-    def _training_rows(
-        self, x: Any, y: Any = None, weights: Any = None, like: Any = None
-    ) -> _data.Rows:
-        """Read what `fit` takes. Signals are cut to the length that it is built for."""
-        if (signals := self._signals(x)) is None:
-            return self._vectors(_data.read_packed(x, y, weights))
-        if weights is not None:
-            raise _validation.refuse("sample_weight", "None for a list", weights)
-        return signals.pieces(
-            self.row_shape[0] if self.built else like and like.shape[0]
-        )
-
-    def _read(self, x: Any) -> _data.Rows:
-        self.require()
-        return _data.read(self._vectors(_data.read(x)), growth=self.growth())
-
-    def _checked(self, rows: _data.Rows, codes_only: bool = False) -> Shape:
-        """Return the shape in which to take rows at inference."""
-        shape = self.shape_for(rows.shape, codes_only)
-        # A wrong scale would ruin a fit, but here the rows may be real outliers.
-        if mismatch := self._mismatch(rows):
-            warnings.warn(mismatch, stacklevel=5)
-        return shape
 
     def check_target(self, given: bool) -> None:
         """Raise `ValueError` if a target is `given` to a coder that has none."""
@@ -583,23 +531,15 @@ class Coder(keras.Model):
             FloatingPointError: If training diverges. Finite weights are put back.
         """
         if class_weight is not None:
-            raise _validation.refuse(
-                "class_weight", "None without labels", class_weight
-            )
-        _validation.integer("epochs", epochs, 0)
-        _backend.check_processes()
-        rows, held_out = self._training_rows(x, y, sample_weight), None
-        if validation_data is not None:
-            held_out = self._training_rows(validation_data, like=rows)
-        elif validation_split:
-            rows, held_out = rows.split(validation_split)
+            rule = "None without labels"
+            raise _validation.refuse("class_weight", rule, class_weight)
+        rows, held_out = _inputs.for_fit(
+            self, (x, y, sample_weight), validation_data, validation_split
+        )
         size = rows.batch_size(self.usual_batch) if batch_size is None else batch_size
         _validation.integer("batch_size", size)
-        self.check_target(rows.has_target)
-        if held_out:
-            held_out.check_finite()
-        if self.built:
-            rows.check_finite()
+        _validation.integer("epochs", epochs, 0)
+        _backend.check_processes()
         shape = self._build_for(rows)
         if self.adapted:
             self.check_scale(rows)
@@ -610,7 +550,8 @@ class Coder(keras.Model):
         plan = Plan(phases, self.epochs_cut)
         if rows.has_target:
             self.check_scale(rows.targets())
-        tests = held_out and self._test_feed(
+        tests = held_out and _inputs.measured_feed(
+            self,
             held_out,
             validation_batch_size,
             validation_steps,
@@ -629,20 +570,6 @@ class Coder(keras.Model):
         options = {"model": self, "callbacks": callbacks, "verbose": verbose}
         return Fit(plan, feed, validation, not partial, **options).run(initial_epoch)
 
-    def _test_feed(
-        self,
-        rows: _data.Rows,
-        size: Any,
-        steps: Any,
-        name: str = "steps",
-        passes: int = 1,
-    ) -> _data.Feed:
-        self.require()
-        self.check_target(rows.has_target)
-        rows.check_passes(passes, steps, name)
-        rows.check_finite()
-        return _data.Feed(rows, self._checked(rows), size or self.usual_batch, steps)
-
     def evaluate(
         self,
         x: Any = None,
@@ -658,8 +585,8 @@ class Coder(keras.Model):
 
         The arguments are those of `keras.Model.evaluate`, with `y` as in `fit`.
         """
-        feed = self._test_feed(
-            self._training_rows(x, y, sample_weight), batch_size, steps
+        feed = _inputs.measured_feed(
+            self, _inputs.training_rows(self, x, y, sample_weight), batch_size, steps
         )
         if not self.compiled:
             self.compile()
@@ -703,10 +630,10 @@ class Coder(keras.Model):
 
     def encode_batches(self, x: Any) -> Iterator[np.ndarray]:
         """Yield the codes of `x` a few thousand rows at a time, in flat memory."""
-        if (signals := self._signals(x)) is None:
+        if (signals := _inputs.signals(self, x)) is None:
             return self.map_rows(self.run_encoder, x)
         self.require()
-        self._checked(signals, codes_only=True)
+        _inputs.checked(self, signals, codes_only=True)
         encoder_for = functools.partial(self.functions.of_rows, self.run_encoder)
         return (_data.map_padded(encoder_for, block) for block in signals.raw_blocks())
 
@@ -716,9 +643,9 @@ class Coder(keras.Model):
         With `sparse=True`, return a SciPy CSR matrix that holds the codes of the
         active units only, without ever holding the dense codes.
         """
-        rows = self._signals(x) or self._read(x)
+        rows = _inputs.signals(self, x) or _inputs.read(self, x)
         if not sparse:
-            return self._like(x, rows.join(self.encode_batches(rows)))
+            return _inputs.like(self, x, rows.join(self.encode_batches(rows)))
         return _reductions.active_entries(self.encode_batches(rows), self.active)
 
     def decode(self, codes: Any) -> np.ndarray:
@@ -745,7 +672,7 @@ class Coder(keras.Model):
             rule = f"of shape {self.decoder.input_shape}"
             raise _validation.refuse("codes", rule, (None, *rows.shape))
         decode = self.functions.of_rows(self.decoder, shape)
-        return self._like(codes, rows.join(map(decode, rows.blocks(shape))))
+        return _inputs.like(self, codes, rows.join(map(decode, rows.blocks(shape))))
 
     def predict(
         self,
@@ -759,18 +686,18 @@ class Coder(keras.Model):
 
         The arguments are those of `keras.Model.predict`.
         """
-        rows = self._read(x)
-        feed = self._test_feed(rows, batch_size or rows.block_rows, steps)
+        rows = _inputs.read(self, x)
+        feed = _inputs.measured_feed(self, rows, batch_size or rows.block_rows, steps)
         function = self.functions.of_rows(self.call, feed.shape)
         outputs = Run(self, callbacks, verbose).predict(feed, function)
-        return self._like(x, np.concatenate(outputs).reshape(-1, *rows.shape))
+        return _inputs.like(self, x, np.concatenate(outputs).reshape(-1, *rows.shape))
 
     def reconstruction_error(self, x: Any) -> np.ndarray:
         """Return each row's mean squared error, `(rows,)`, in the input's units.
 
         With `scaling="feature"`, each feature's unit is its standard deviation.
         """
-        return self._like(x, self.collect(self._squared_error, x))
+        return _inputs.like(self, x, self.collect(self._squared_error, x))
 
     def _squared_error(self, x: Tensor) -> Tensor:
         misses = (x - self.call(x)) / self._scaler.deviations()

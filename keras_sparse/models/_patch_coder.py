@@ -13,21 +13,12 @@ from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._training import Coder, Phase
 from keras_sparse.layers._map_readout import MapReadout
 from keras_sparse.layers._patch_codes import Enlarge, PatchBank, PatchCodes
+from keras_sparse.layers._patch_design import PLACES, layout, whitening
 from keras_sparse.layers._scaling import InputScaling, scaling_for
 
-# A bank codes about this many patches of a row, however large the row is.
-PLACES = 1024
 # The solves take this many patches, within so many values, from at most so many rows.
 PATCHES, PATCH_VALUES, SAMPLE_ROWS = 40_000, 2**24, 2000
 PATCHES_IN_A_STEP, ROUNDS = 8, 4
-# For patches up to each side: the share of the mean variance that whitening adds to
-# each, and the share of the mean squared length at which a patch is half faint. Small
-# patches are for texture, which is in weak components, and large ones for shape alone.
-FLOORS = {3: (0.003, 0.3), 6: (0.05, 0.3), math.inf: (0.05, 0.05)}
-# Signals have so many banks. Their windows grow from the shortest to a whole row, and
-# are shrunk to at most a number of taps that grows with the rows' length.
-SIGNAL_BANKS, SHORTEST, TAPS, STEPS_PER_TAP = 6, 6, (12, 47), 64
-SIGNAL_FLOORS = (0.03, 0.1)
 # The side of what `decode` paints for each cell, and the ridge on its weights.
 TILE, RIDGE = 3, 0.1
 
@@ -104,49 +95,14 @@ class PatchCoder(Coder):
         if rank == 1:
             self.abilities |= {"unequal_lengths"}
 
-    def _signal_layout(self, steps: int) -> list[tuple]:
-        """As `_layout`, for signals."""
-        if self.patch_size:
-            return [(self.units, self.patch_size, [1], [1])]
-        count, taps = (
-            min(SIGNAL_BANKS, self.units),
-            np.clip(steps // STEPS_PER_TAP, *TAPS),
-        )
-        windows = np.geomspace(SHORTEST, max(SHORTEST, steps), count)
-        return [
-            ((self.units + index) // count, [round(window / by)], [by], [1])
-            for index, window in enumerate(windows)
-            for by in [math.ceil(window / taps)]
-        ]
-
-    def _layout(self, sides: np.ndarray) -> list[tuple]:
-        """Return each bank's units, its patch's sides, shrinking and strides."""
-        if self.rank == 1:
-            return self._signal_layout(sides[0])
-        ones = np.ones(self.rank, int)
-        step = np.clip(
-            round((sides.prod() / PLACES) ** (1 / self.rank)),
-            1,
-            np.maximum(sides // 12, 1),
-        )
-        if self.patch_size:
-            return [(self.units, self.patch_size, ones, step)]
-        # The last bank sees the detail that shrinking loses, or else larger shapes.
-        fine, quarter = np.maximum(step // 4, 1), self.units // 4
-        banks = [(quarter, 3, step), (self.units - 2 * quarter, 6, step)]
-        banks.append((quarter, 6 if step.max() > 1 else 9, fine))
-        return [
-            (units, np.minimum(side, -(-(sides // by) // 2)), by, step // by)
-            for units, side, by in banks
-            if units
-        ]
-
     def build(self, input_shape: Shape) -> None:
         self.row_shape = *sides, channels = self.shape_for(tuple(input_shape[1:]))
         self._scaler = InputScaling(self.scaling, channels, name="scaling")
         self._scaler.build((None, channels))
         banks = []
-        for index, (units, *sizes) in enumerate(self._layout(np.array(sides))):
+        for index, (units, *sizes) in enumerate(
+            layout(self.units, self.patch_size, np.array(sides))
+        ):
             size, shrink, strides = np.array(sizes).tolist()
             seed = self.base_seed + index
             banks.append(PatchBank(units, size, shrink, strides, self.cells, seed=seed))
@@ -216,7 +172,7 @@ class PatchCoder(Coder):
             patches = self._patches(bank, rows)
             # Few banks need to see the level: the others see shape alone.
             sees_level = not (index % 2 if self.rank == 1 else index)
-            kernel, bias = _whitening(patches, bank, sees_level, random)
+            kernel, bias = whitening(patches, bank, sees_level, random)
             bank.whiten.set_weights([kernel.reshape(bank.whiten.kernel.shape), bias])
             points = _points(bank, patches)
             # Faint patches, such as a blank background, would all start as one atom.
@@ -331,35 +287,6 @@ class PatchCoder(Coder):
     def get_config(self) -> dict[str, Any]:
         names = ("units", "patch_size", "rate", "cells", "rank")
         return super().get_config() | {name: getattr(self, name) for name in names}
-
-
-def _whitening(
-    patches: np.ndarray, bank: PatchBank, sees_level: bool, random: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the kernel and the bias of a bank's `whiten`, for flat patches."""
-    noise, faint = next(v for side, v in FLOORS.items() if max(bank.size) <= side)
-    # An image's channels share one level, and each of a signal's has its own.
-    places = patches.shape[1]
-    if len(bank.size) == 1:
-        (noise, faint), (places,) = SIGNAL_FLOORS, bank.size
-
-    def shapes(rows: np.ndarray) -> np.ndarray:
-        parts = rows.reshape(len(rows), places, -1)
-        is_kept = sees_level or places == 1
-        return (
-            rows
-            if is_kept
-            else (parts - parts.mean(1, keepdims=True)).reshape(rows.shape)
-        )
-
-    mean = patches.mean(axis=0, dtype="float64").astype("float32")
-    spread = shapes(patches - mean)
-    axes, variances = _algebra.principal_axes(spread, bank.width, random)
-    axes = shapes(axes.T).T
-    gains = (np.maximum(variances, 0) + (noise * np.mean(spread**2) or 1)) ** -0.5
-    constant = math.sqrt(faint * max(np.sum(variances * gains**2), 1e-6))
-    kernel = np.pad(axes * gains, [(0, 0), (0, 1)])
-    return kernel, np.append(-mean @ kernel[:, :-1], constant)
 
 
 def _points(bank: PatchBank, patches: np.ndarray) -> np.ndarray:

@@ -352,7 +352,7 @@ class Stack(Coder):
         """Return the first stage's filters, or its decoder's, one per unit of it."""
         return self.coders[0].get_filters(decoder=decoder)
 
-    def encoder_steps(self) -> list[_steps.Step]:
+    def encoder_steps(self) -> list[Any]:
         self.require()
         steps = []
         for index, coder in enumerate(self.coders):
