@@ -1,58 +1,36 @@
 """What the vectors inside a language model are made of.
 
 It trains a sparse autoencoder on one layer of distilgpt2, splices it back in, steers
-the model with one unit, and writes a report. It needs `pip install keras-hub`.
+the model with one unit, and writes a report. It needs `pip install tokenizers`,
+in version 1.0 or later.
 """
 
 import argparse
 from pathlib import Path
 
+import gpt2
 import keras
 import numpy as np
 from prose import paragraphs
 
 import keras_sparse as ks
 
-MODEL, LAYER, LENGTH = "distilbert/distilgpt2", "transformer_layer_2", 48
+MODEL, LAYER, LENGTH = "distilbert/distilgpt2", "block_3", 48
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--texts", type=Path, help="in UTF-8, one a line")
 parser.add_argument("--units", type=int, default=2048)
 parser.add_argument("--epochs", type=int, default=3)
-parser.add_argument("--count", type=int, default=4000, help="the most texts to use")
+parser.add_argument("--count", type=int, default=2500, help="the most texts to use")
 parser.add_argument("--output", type=Path, default=Path("output"))
 parser.add_argument("--quick", action="store_true", help="with a tiny, random model")
 args = parser.parse_args()
 args.output.mkdir(parents=True, exist_ok=True)
 
-
-def language_model(texts: list[str]) -> tuple:
-    """Return a model from tokens to next-token logits, the tokens, and their speller."""
-    import keras_hub
-    from tokenizers import Tokenizer
-
-    model = keras_hub.models.GPT2CausalLM.from_preset(
-        f"hf://{MODEL}", preprocessor=None
-    )
-    tokenizer = Tokenizer.from_pretrained(MODEL)
-    return model, [tokenizer.encode(text).ids for text in texts], tokenizer.decode
-
-
-def tiny_model(texts: list[str]) -> tuple:
-    """As `language_model`, for one that downloads nothing, and predicts its input."""
-    inputs = {
-        name: keras.Input((None,), dtype="int32", name=name)
-        for name in ("token_ids", "padding_mask")
-    }
-    vectors = keras.layers.Embedding(256, 16, name=LAYER)(inputs["token_ids"])
-    vectors *= keras.ops.cast(inputs["padding_mask"], "float32")[..., None]
-    model = keras.Model(inputs, keras.layers.Dense(256)(vectors))
-    return model, [list(text.encode()) for text in texts], lambda ids: chr(ids[0])
-
-
 texts = args.texts.read_text("utf-8-sig").splitlines() if args.texts else paragraphs()
 texts = [text for text in texts if text.strip()][: 40 if args.quick else args.count]
-model, tokens, spell = (tiny_model if args.quick else language_model)(texts)
+model, tokenize, spell = gpt2.untrained() if args.quick else gpt2.download(MODEL)
+tokens = [*map(tokenize, texts)]
 ids = keras.utils.pad_sequences(
     tokens, LENGTH + 1, padding="post", truncating="post", value=-1
 )
@@ -83,12 +61,13 @@ unit = int(
     coder.encode(ks.datasets.activations(model, LAYER, first).vectors)[-1].argmax()
 )
 silenced = ks.transfer.splice(model, LAYER, coder, scale={unit: 0.0}, keep_error=True)
-print("After", repr("".join(spell([i]) for i in tokens[0][:last])))
+print("After", repr("".join(spell(i) for i in tokens[0][:last])))
 for name, variant in {"The model": model, f"Without unit {unit}": silenced}.items():
-    likeliest = np.argsort(-variant.predict_on_batch(first)[0, -1])[:5].tolist()
-    print(f"{name} expects", [spell([i]) for i in likeliest])
+    chances = np.asarray(keras.ops.softmax(variant.predict_on_batch(first)[0, -1]))
+    likeliest = np.argsort(-chances)[:4].tolist()
+    print(f"{name} expects", *(f"{spell(i)!r} {chances[i]:.0%}" for i in likeliest))
 
-words = [[spell([i]) for i in row[:LENGTH]] for row in tokens[tested:]]
+words = [[spell(i) for i in row[:LENGTH]] for row in tokens[tested:]]
 ks.plots.report(coder, vectors, args.output / "units.html", texts=words)
 ks.interop.save_sae(coder, args.output / "sae")
 print(f"Saved units.html, and the autoencoder for SAELens, in {args.output}")

@@ -218,6 +218,10 @@ class SparseAutoencoder(Coder):
             return keras.optimizers.RMSprop(rate)
         return keras.optimizers.Adam(rate, beta_1=0.5, beta_2=0.95)
 
+    def tamed(self, x: Tensor) -> Tensor:
+        # A language model gives a few tokens huge values, and depends on them.
+        return x
+
     def growth(self) -> float:
         # A wide kernel is read once for each block, so blocks have to be large.
         return super().growth() / 16

@@ -116,6 +116,13 @@ def test_units_stay_alive(make, digits):
     assert logs["dead_units"][-1] < 0.02 * 256
 
 
+def test_a_huge_first_token_is_learned():
+    x, coder = mixtures(4096)[0], SAE(96, TopK(4), seed=0)
+    x[::40, 5] += 5000
+    coder.fit(x, epochs=4, verbose=0)
+    np.testing.assert_allclose(coder.predict(x, verbose=0)[::40, 5], 5000, rtol=0.1)
+
+
 def test_tokens_in_a_float16_map_are_rows(tmp_path):
     np.save(tmp_path / "x.npy", X.reshape(3, 4, 6).astype("float16"))
     tokens = np.load(tmp_path / "x.npy", mmap_mode="r")
