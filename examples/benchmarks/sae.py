@@ -29,12 +29,12 @@ args = parser.parse_args()
 results = timing.Results(args, "sae")
 
 
-def rival(job: str, **settings: Any) -> dict:
+def rival(task: str, **settings: Any) -> dict:
     script, settings["folder"] = (
         Path(__file__).with_name("sae_rivals.py"),
         str(args.output),
     )
-    printed = subprocess.check_output([args.python, script, job, json.dumps(settings)])
+    printed = subprocess.check_output([args.python, script, task, json.dumps(settings)])
     return json.loads(printed.splitlines()[-1])
 
 
@@ -65,7 +65,7 @@ def ours(rule: str, units: int, k: int, epochs: int, share: float = 1.0) -> dict
 
 def theirs(library: str, rule: str, units: int, k: int, steps: int) -> dict:
     """The rate is chosen once for each library and size, with TopK."""
-    own = {"job": "train", "library": library, "units": units, "k": k}
+    own = {"task": "train", "library": library, "units": units, "k": k}
     trial = own | {"rule": "TopK", "steps": TUNING_STEPS, "on": "validation"}
     rate = min(RATES, key=lambda r: results.get(rival, **trial, rate=r)["unexplained"])
     return results.get(rival, **own, rule=rule, steps=steps, on="test", rate=rate)
