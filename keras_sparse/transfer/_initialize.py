@@ -251,7 +251,8 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
 
     gains: dict[str, float] = {}
     slope, intercept = 1.0, np.zeros(1)
-    goal = CONVOLUTION_SIZE if coder.can("any_size") else 1.0
+    is_relu = slots[0].activate(np.array([-1.0, 1.0])).tolist() == [0, 1]
+    goal = CONVOLUTION_SIZE if is_relu and coder.can("any_size") else 1.0
     with _all_or_nothing(model):
         for place, slot in zip(places, slots, strict=False):
             layer, (before, step, after, *_) = slot.layer, [*steps[place - 1 :], None]

@@ -123,14 +123,14 @@ def test_a_folder_of_0_1_0_opens_and_extends(
 def test_a_folder_of_0_1_0_keeps_what_a_new_default_would_change(
     tmp_path, monkeypatch, trials
 ):
-    build, config = CONV.__init__, CONV.get_config
+    build, config, load = CONV.__init__, CONV.get_config, CONV.from_config
 
     def with_a_new_argument(self, *arguments, novelty="on", **kwargs):
         build(self, *arguments, **kwargs)
         self.novelty = novelty
 
     def from_config(cls, config):
-        return cls(**{"novelty": "off"} | config)
+        return load({"novelty": "off"} | config)
 
     monkeypatch.setattr(CONV, "__init__", with_a_new_argument)
     monkeypatch.setattr(
