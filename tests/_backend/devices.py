@@ -9,7 +9,7 @@ import sys
 
 import keras
 import numpy as np
-from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, images
+from helpers import CONV, EBC, PROTOTYPES, SAA, SAE, Stack, images
 
 import keras_sparse as ks
 
@@ -59,6 +59,7 @@ def results(scope):
         "convolutional": lambda: Stack(
             [CONV((2, 3), kernel_size=3), PROTOTYPES(4)], seed=0
         ),
+        "autoencoder": lambda: SAE(8, ks.rules.JumpReLU(2), seed=0),
     }
     for name, make in models.items():
         with scope():
