@@ -16,8 +16,6 @@ from keras_sparse.models import Coder
 from keras_sparse.transfer._layers import steps_of
 
 SAMPLE_ROWS = 128
-# A fresh convolution responds more weakly than a dense layer, and tunes better so.
-CONVOLUTION_SIZE = 0.3
 CONVOLUTIONS = tuple(_steps.CONVOLUTIONS.values())
 ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU)
 
@@ -251,8 +249,6 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
 
     gains: dict[str, float] = {}
     slope, intercept = 1.0, np.zeros(1)
-    is_relu = slots[0].activate(np.array([-1.0, 1.0])).tolist() == [0, 1]
-    goal = CONVOLUTION_SIZE if is_relu and coder.can("any_size") else 1.0
     with _all_or_nothing(model):
         for place, slot in zip(places, slots, strict=False):
             layer, (before, step, after, *_) = slot.layer, [*steps[place - 1 :], None]
@@ -260,10 +256,10 @@ def initialize(model: keras.Model, coder: Coder, x: Any = None) -> dict[str, flo
             size = math.sqrt(
                 steps[0].variance * np.sum(step.kernel**2) / len(step.bias)
             )
-            gain = goal / (size or 1)
+            gain = 1 / (size or 1)
             if len(places) > 1:
                 pre = codes = _values(steps[: place + 1], rows)
-                gain = goal / (float(pre.std()) or 1.0) if gains else gain
+                gain = 1 / (float(pre.std()) or 1.0) if gains else gain
                 if isinstance(after, Activation):
                     codes = _values(steps[: place + 2], rows)
                     if after.name == "tanh" and np.allclose(

@@ -196,7 +196,10 @@ def test_codes_are_drawn_evenly_and_independently_over_batches():
     ("draw", "message"),
     [
         (lambda c: plots.filters("coder"), "`coder` must be a coder, a built"),
-        (lambda c: plots.filters(keras.layers.Dense(2)), "a built convolution or Dense"),
+        (
+            lambda c: plots.filters(keras.layers.Dense(2)),
+            "a built convolution or Dense",
+        ),
         (lambda c: plots.filters(models.EnergyBasedCoder(2)), "call `fit` first"),
         (lambda c: plots.filters(np.ones(4)), "shape=(4,)"),
         (lambda c: plots.filters(X * np.nan), "NaN"),

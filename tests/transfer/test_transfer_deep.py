@@ -75,7 +75,7 @@ def test_both_layers_give_the_pre_activation_times_the_gain(coder, net, sample):
     assert list(gains) == ["conv_1", "conv_2"]
     expected = gains["conv_2"] * top_pre_activation(coder)
     np.testing.assert_allclose(output_of(model, "conv_2"), expected, atol=2e-3)
-    assert expected.std() == pytest.approx(0.3, rel=0.3)
+    assert expected.std() == pytest.approx(1, abs=0.3)
     if sample is not None:
         trained = output_of(model, "conv_2", training=True)
         np.testing.assert_allclose(trained, expected, atol=2e-3)
@@ -87,13 +87,10 @@ def test_another_activation_is_made_up_for(coder, activation):
     gain = ks.transfer.initialize(model, coder, X)["conv_2"]
     wanted = gain * top_pre_activation(coder)
     made_up = np.mean((output_of(model, "conv_2") - wanted) ** 2)
-    # The control has the weights that suit a ReLU, at the same size.
+    # The control has the weights that suit a ReLU.
     relu = convnet(layers.MaxPooling2D(2), activation="relu")
     ks.transfer.initialize(relu, coder, X)
     model.set_weights(relu.get_weights())
-    first, second = map(model.get_layer, ("conv_1", "conv_2"))
-    for weight in (*first.weights, second.bias):
-        weight.assign(weight / 0.3)
     assert made_up < 0.9 * np.mean((output_of(model, "conv_2") - wanted) ** 2)
     assert made_up < 0.3 * wanted.var()
 
