@@ -98,7 +98,9 @@ def energy_based(x: np.ndarray, units: int) -> Jobs:
 def convolutional(x: np.ndarray) -> Jobs:
     # The first convolution and its gradient, and the second's forward pass.
     products = 2 * 784 * 25 * 32 + 100 * 800 * 128
-    jobs = {"ours": ours(ks.models.ConvAutoAssociator(), x), "limit": limit(products)}
+    # The plain peer does not whiten either.
+    coder = ks.models.ConvAutoAssociator(whiten=False)
+    jobs = {"ours": ours(coder, x), "limit": limit(products)}
     if not ON_TENSORFLOW:
         # Its dense backward pass would take XLA many minutes on a CPU.
         return jobs
