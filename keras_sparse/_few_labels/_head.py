@@ -20,7 +20,7 @@ FEW_LABELS = 30
 # With this many signals for each label, a short reach needs only to do no harm.
 LARGE_POOL = 10
 # The variance of a class's predicted log share, times its labels, over the error rate.
-SHARE_NOISE = 3.0
+SHARE_NOISE = 0.7
 # The factor from scores to logits where no label can be held out.
 USUAL_CALIBRATION = 4.0
 
@@ -94,7 +94,8 @@ def _class_shares(scores: np.ndarray, classes: np.ndarray, error: float) -> np.n
     ratios = np.log(found / found.sum() / expected)
     noise = SHARE_NOISE * error / counts
     signal = max(0.0, np.mean(ratios**2 - noise))
-    shares = expected * np.exp(ratios * signal / (signal + noise + 1e-9))
+    # The head's errors blur the shares, so the true ones are further apart.
+    shares = expected * np.exp((1 + error) * ratios * signal / (signal + noise + 1e-9))
     return (shares / shares.sum()).astype("float32")
 
 

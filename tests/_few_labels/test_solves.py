@@ -84,3 +84,16 @@ def test_calibration_finds_the_true_factor():
     scores = random.normal(size=(5000, 4))
     classes = (3 * scores + random.gumbel(size=scores.shape)).argmax(axis=1)
     assert _judge.calibration(scores, classes) == pytest.approx(3, rel=0.07)
+
+
+def test_class_shares_follow_the_pool_and_not_chance():
+    random, labels = np.random.default_rng(0), np.repeat(np.arange(10), 10)
+
+    def estimate(shares):
+        # A head that is wrong on 30% of the rows, and then at random.
+        found = random.choice(10, 3000, p=0.7 * shares + 0.03)
+        return _head._class_shares(np.eye(10)[found], labels, 0.3)
+
+    unequal = np.geomspace(1, 0.1, 10) / np.geomspace(1, 0.1, 10).sum()
+    assert np.abs(estimate(unequal) - unequal).sum() < 0.15
+    np.testing.assert_allclose(estimate(np.full(10, 0.1)), 0.1, rtol=1e-6)
