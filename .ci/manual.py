@@ -23,6 +23,7 @@ ARGUMENTS = {
     "deep.py": ["dense --runs 1", "convolutional --runs 1"],
     "energy_based.py": ["gabors --photographs {photos} --runs 1", "digits --runs 1"],
     "lenet.py": ["--runs 1"],
+    "restoration.py": ["--photographs {photos}"],
     "defaults.py": ["--photographs {photos}"],
 }
 

@@ -14,6 +14,7 @@ from keras_sparse import (
     plots,
     pruning,
     regularizers,
+    restore,
     rules,
     transfer,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "plots",
     "pruning",
     "regularizers",
+    "restore",
     "rules",
     "sklearn",
     "transfer",

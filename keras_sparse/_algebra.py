@@ -32,6 +32,15 @@ def principal_axes(
     return (basis @ rotation)[:, ::-1][:, :count], variances[::-1][:count]
 
 
+def real_axes(
+    rows: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `principal_axes`, with zeros of variance 1 for axes that hold only rounding."""
+    axes, variances = principal_axes(rows, count, random)
+    is_real = variances > 1e-6 * variances[0]
+    return axes * is_real, np.where(is_real, variances, 1)
+
+
 def leading_span(
     rows: np.ndarray, count: int, random: np.random.Generator
 ) -> np.ndarray:

@@ -46,7 +46,8 @@ def prune(coder: AnyCoder, x: Any, *, threshold: float | None = None) -> AnyCode
     """
     is_stack = isinstance(coder, Coder) and coder.can("stages")
     if not (is_stack or (isinstance(coder, Coder) and coder.can("select_units"))):
-        raise _validation.refuse("coder", "a coder with dense units, or a stack", coder)
+        rule = "a coder whose units stand alone, with a linear decoder, or a stack"
+        raise _validation.refuse("coder", rule, coder)
     if threshold is not None:
         _validation.number("threshold", threshold)
     x = _data.read(x)
@@ -71,7 +72,7 @@ def _survey(coder: Coder, encode: Callable, x: _data.Rows, threshold: Any) -> tu
     width = max(coder.units, math.prod(x.shape))
     count = min(SAMPLE_ROWS, max(64, SAMPLE_VALUES // width))
     early = [x.sample(count)] if x.one_shot else []
-    peaks, means = _data.peaks_and_means(encode(x))
+    peaks, means = _data.peaks_and_means(encode(x), coder.strengths)
     fires = coder.active(peaks) if threshold is None else peaks > threshold
     if not fires.any():
         raise ValueError(

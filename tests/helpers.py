@@ -13,6 +13,8 @@ import keras_sparse as ks
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
 CONV, PROTOTYPES = ks.models.ConvAutoAssociator, ks.models.PrototypeCoder
 SAE = ks.models.SparseAutoencoder
+DICTIONARY, RBM = ks.models.DictionaryCoder, ks.models.SparseRBM
+EXPERTS = ks.models.ProductOfExperts
 PATCHES, Stack = ks.models.PatchCoder, ks.models.Stack
 
 
@@ -80,6 +82,9 @@ CODERS = {
     "SparseAutoencoder": lambda **o: SAE(
         5, ks.rules.JumpReLU(2), nested=[2], seed=0, **o
     ),
+    "DictionaryCoder": lambda **o: DICTIONARY(5, steps=1, seed=0, **o),
+    "SparseRBM": lambda **o: RBM(5, seed=0, **o),
+    "ProductOfExperts": lambda **o: EXPERTS(5, components=4, seed=0, **o),
     "Stack": lambda **o: Stack(
         [SAA(3, **o), SAA(4, None, **o)], patch_size=[3, None], seed=0, **o
     ),

@@ -232,3 +232,45 @@ def ridge(features, labels, queries):
     return (b @ a.T @ np.linalg.solve(a @ a.T + 0.2 * np.eye(len(a)), targets)).argmax(
         1
     )
+
+
+def shrink(a, thresholds, signed=True):
+    return np.maximum(a - thresholds, 0) - signed * np.maximum(-a - thresholds, 0)
+
+
+def lista(x, W, laterals, gains, thresholds, signed):
+    z = shrink(x @ W * gains[0], abs(thresholds[0]), signed)
+    for S, gain, threshold in zip(laterals, gains[1:], thresholds[1:], strict=True):
+        z = shrink(x @ W * gain + z @ S, abs(threshold), signed)
+    return z
+
+
+def fista(x, z, D, l1, signed, steps, size):
+    ahead = z
+    for t in range(steps):
+        new = shrink(ahead + size * (x - ahead @ D) @ D.T, size * l1, signed)
+        z, ahead = new, new + t / (t + 3) * (new - z)
+    return z
+
+
+def rbm_joint(x, h, W, b, c, variance):
+    """The energy of every pair of a row and a hidden state. Binary units have no variance."""
+    own = np.sum(x * x, axis=1) / (2 * variance) if variance else 0
+    return (own - x @ c)[:, None] - (x @ W + b) @ h.T
+
+
+def goh_targets(h, rate):
+    for axis in (1, 0):
+        n, ranks = h.shape[axis], h.argsort(axis, kind="stable").argsort(axis)
+        points = (ranks[..., None] + (np.arange(1000) + 0.5) / 1000) / n
+        h = np.mean(points ** (1 / rate - 1), axis=-1)
+    return h
+
+
+def score_matching(energy, x, step=1e-4):
+    """Each row's `|grad E|^2 / 2 - trace(hessian E)`, by central differences."""
+    total = 0
+    for move in step * np.eye(x.shape[1]):
+        up, here, down = (energy(x + sign * move) for sign in (1, 0, -1))
+        total += ((up - down) / (2 * step)) ** 2 / 2 - (up - 2 * here + down) / step**2
+    return total

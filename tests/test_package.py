@@ -17,7 +17,7 @@ import keras_sparse as ks
 LEVELS = [
     {"_validation", "_algebra"},
     {"_backend"},
-    {"_entries", "_graphs"},
+    {"_entries", "_graphs", "_pursuit"},
     {"_data", "rules"},
     {"_steps"},
     {"metrics", "regularizers", "datasets"},
@@ -26,7 +26,7 @@ LEVELS = [
     {"models", "_few_labels"},
     {"transfer", "pruning", "plots", "interop"},
     {"callbacks"},
-    {"sklearn", "tuning"},
+    {"sklearn", "tuning", "restore"},
 ]
 LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
 ROOT = Path(ks.__file__).parent
@@ -68,6 +68,7 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
         "tensorflow_datasets",
         "keras_tuner",
         "matplotlib",
+        "numba",
         "sklearn",
     }
     assert not loaded & heavy

@@ -15,7 +15,6 @@ import spams
 import timing
 from matplotlib.figure import Figure
 from sklearn.decomposition import MiniBatchDictionaryLearning
-from sklearn.linear_model import LogisticRegression
 
 import keras_sparse as ks
 
@@ -97,20 +96,6 @@ AGAINST_SPARSITY = {
 }
 
 
-def probe_error(
-    train: np.ndarray, y: np.ndarray, test: np.ndarray, answers: np.ndarray
-) -> float:
-    mean = train.mean(axis=0)
-    size = np.sqrt(np.sum(train.var(axis=0)))
-    train, test, cut = (train - mean) / size, (test - mean) / size, len(y) * 4 // 5
-
-    def fitted(c: float, rows: int) -> LogisticRegression:
-        return LogisticRegression(C=c).fit(train[:rows], y[:rows])
-
-    best = max((3, 30, 300), key=lambda c: fitted(c, cut).score(train[cut:], y[cut:]))
-    return 100 * (1 - fitted(best, len(y)).score(test, answers))
-
-
 def main() -> None:
     args = timing.parser(__doc__).parse_args()
     warnings.filterwarnings("ignore", module="sklearn")
@@ -125,7 +110,7 @@ def main() -> None:
         seconds = time.perf_counter() - start
         return {
             "x": seconds,
-            "y": probe_error(codes[0], y, codes[1], data.y_test[kept]),
+            "y": timing.probe_error(codes[0], y, codes[1], data.y_test[kept]),
         }
 
     def against_sparsity(method: str, setting: Any) -> dict[str, float]:

@@ -4,6 +4,7 @@ import argparse
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ __all__ = [
     "parser",
     "peak_flops",
     "print_table",
+    "probe_error",
     "seconds",
     "spread",
 ]
@@ -62,3 +64,21 @@ def peak_flops(side: int = 2048) -> float:
     # OpenBLAS's threads go on spinning for a moment, and would slow the next job.
     time.sleep(0.2)
     return 2 * side**3 / best
+
+
+def probe_error(
+    train: np.ndarray, y: np.ndarray, test: np.ndarray, answers: np.ndarray
+) -> float:
+    """Return a logistic regression's error in %, its penalty chosen on a fifth."""
+    from sklearn.linear_model import LogisticRegression
+
+    warnings.filterwarnings("ignore", module="sklearn")
+    mean = train.mean(axis=0)
+    size = np.sqrt(np.sum(train.var(axis=0)))
+    train, test, cut = (train - mean) / size, (test - mean) / size, len(y) * 4 // 5
+
+    def fitted(c: float, rows: int) -> Any:
+        return LogisticRegression(C=c).fit(train[:rows], y[:rows])
+
+    best = max((3, 30, 300), key=lambda c: fitted(c, cut).score(train[cut:], y[cut:]))
+    return 100 * (1 - fitted(best, len(y)).score(test, answers))

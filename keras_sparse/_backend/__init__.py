@@ -21,7 +21,12 @@ from keras_sparse._backend._devices import (
     uniform_like,
     whole_batch,
 )
-from keras_sparse._backend._gradients import paced_step, value_and_grad, with_value
+from keras_sparse._backend._gradients import (
+    paced_step,
+    value_and_grad,
+    with_slope,
+    with_value,
+)
 from keras_sparse._backend._loop import Batch, Group, StepLoop
 from keras_sparse._backend._tensors import (
     BACKEND,
@@ -65,5 +70,6 @@ __all__ = [
     "view",
     "whole_batch",
     "whole_on_jax",
+    "with_slope",
     "with_value",
 ]

@@ -57,6 +57,31 @@ def value_and_grad(
     return extras, gradients
 
 
+def with_slope(
+    function: Callable[[Tensor], Tensor], x: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return `function(x)`, and the gradient of its sum with respect to `x`."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            values = function(x)
+        return values, tape.gradient(values, x)
+
+    if BACKEND == "torch":
+        import torch
+
+        with torch.enable_grad():
+            values = function(x := x.detach().requires_grad_())
+            return values.detach(), torch.autograd.grad(values.sum(), x)[0]
+
+    import jax
+
+    values, back = jax.vjp(function, x)
+    return values, back(ops.ones_like(values))[0]
+
+
 def with_value(value: Tensor, source: Tensor) -> Tensor:
     """Return `value`, with the gradient of `source`. XLA then never computes that."""
 

@@ -10,12 +10,14 @@ from keras_sparse._data._batches import finite
 from keras_sparse._data._rows import Rows
 
 
-def peaks_and_means(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the maximum and the mean of each entry of the blocks' last axis."""
+def peaks_and_means(
+    blocks: Iterable[np.ndarray], strengths: Callable
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the greatest strength and the mean of each entry of the last axis."""
     peaks, totals, count = np.array(-np.inf), np.array(0.0), 0
     for block in blocks:
         rows = block.reshape(-1, block.shape[-1])
-        peaks = np.maximum(peaks, rows.max(axis=0))
+        peaks = np.maximum(peaks, strengths(rows).max(axis=0))
         totals = totals + rows.sum(axis=0, dtype="float64")
         count += len(rows)
     return peaks, totals / count

@@ -12,6 +12,7 @@ from keras_sparse._steps._kinds import (
     Affine,
     Branches,
     Cells,
+    Compete,
     Edges,
     Gate,
     Network,
@@ -22,6 +23,7 @@ from keras_sparse._steps._kinds import (
     Sparsify,
     flatten,
     network_from,
+    shrink,
 )
 from keras_sparse._steps._lists import (
     describe,
@@ -41,6 +43,7 @@ __all__ = [
     "Affine",
     "Branches",
     "Cells",
+    "Compete",
     "Edges",
     "Gate",
     "Network",
@@ -55,6 +58,7 @@ __all__ = [
     "in_float32",
     "network_from",
     "run",
+    "shrink",
     "similarities",
     "slid",
     "stock_layer",

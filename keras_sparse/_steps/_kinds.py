@@ -76,6 +76,21 @@ class Gate(NamedTuple):
     thresholds: np.ndarray
 
 
+def shrink(x: Tensor, thresholds: Any, signed: bool) -> Tensor:
+    """Move values towards zero by `thresholds`, and cancel negative ones unless `signed`."""
+    above = ops.relu(ops.subtract(x, thresholds))
+    return above - ops.relu(ops.subtract(-x, thresholds)) if signed else above
+
+
+class Compete(NamedTuple):
+    """LISTA's `z <- shrink(gain * x + z @ lateral)`, in steps. The first has no `z`."""
+
+    laterals: np.ndarray
+    gains: np.ndarray
+    thresholds: np.ndarray
+    signed: bool
+
+
 class Root(NamedTuple):
     """`x / sqrt(|x| + softness)`: a signed square root with a finite slope."""
 
@@ -160,19 +175,19 @@ class Network(NamedTuple):
         if wanted and None not in wanted[1:] and wanted[1:] != given:
             if not _data.same_layout(given, wanted[1:]):
                 raise ValueError(
-                    f"The `encoder_network` takes rows of shape {wanted[1:]}. "
+                    f"The network takes rows of shape {wanted[1:]}. "
                     f"Received rows of shape {given}."
                 )
             x = ops.reshape(x, (-1, *wanted[1:]))
         return model(x, **options)
 
 
-def network_from(given: Any) -> keras.Layer | None:
-    """Return the `encoder_network` for a model, its config or None."""
+def network_from(given: Any, name: str) -> keras.Layer | None:
+    """Return the user's network for a model, its config or None."""
     if isinstance(given, dict):
         given = keras.saving.deserialize_keras_object(_without_unset_axes(given))
     if not (given is None or isinstance(given, keras.Layer)):
-        raise _validation.refuse("encoder_network", "a Keras model", given)
+        raise _validation.refuse(name, "a Keras model", given)
     return given
 
 

@@ -20,6 +20,7 @@ from keras_sparse._steps._kinds import (
     Affine,
     Branches,
     Cells,
+    Compete,
     Edges,
     Gate,
     Network,
@@ -28,6 +29,7 @@ from keras_sparse._steps._kinds import (
     Root,
     Scale,
     Sparsify,
+    shrink,
 )
 
 
@@ -100,6 +102,14 @@ def _run(steps: Sequence[Any], x: Tensor, names: Iterator[str]) -> Tensor:
                 x = rule.infer(x, bounds)
             case Gate(thresholds):
                 x = ops.where(ops.greater(x, thresholds), x, 0.0)
+            case Compete(laterals, gains, thresholds, signed):
+                drives = [ops.multiply(x, gain) for gain in gains]
+                x = shrink(drives[0], thresholds[0], signed)
+                for lateral, drive, least in zip(
+                    laterals, drives[1:], thresholds[1:], strict=True
+                ):
+                    rivals = stock_layer(Affine(lateral, np.zeros(len(lateral))))(x)
+                    x = shrink(drive + rivals, least, signed)
             case Root(softness):
                 x = ops.multiply(x, ops.rsqrt(ops.add(ops.abs(x), softness)))
             case Normalise():

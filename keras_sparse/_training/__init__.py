@@ -4,6 +4,7 @@ from keras_sparse._training._coder import TOTAL_VARIANCE, Coder
 from keras_sparse._training._plan import Phase
 from keras_sparse._training._units import (
     dense_abilities,
+    penalties,
     scale_filters_to_network,
     wake_silent_units,
 )
@@ -13,6 +14,7 @@ __all__ = [
     "Coder",
     "Phase",
     "dense_abilities",
+    "penalties",
     "scale_filters_to_network",
     "wake_silent_units",
 ]

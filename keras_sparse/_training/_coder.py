@@ -13,7 +13,7 @@ from keras import ops
 from keras_sparse import _backend, _data, _steps, _validation
 from keras_sparse._backend import Batch, Shape, Tensor, to_numpy
 from keras_sparse._entries import Entries
-from keras_sparse._training import _inputs, _reductions, _saving, _units
+from keras_sparse._training import _decoding, _inputs, _reductions, _saving, _units
 from keras_sparse._training._fit import Fit, Run
 from keras_sparse._training._functions import Functions
 from keras_sparse._training._logs import Tracker
@@ -91,6 +91,7 @@ class Coder(keras.Model):
         self.feature_names: list[str] | None = None
         # On PyTorch, a default in the class would hide the model that is set here.
         self.encoder_network: Any = None
+        self.decoder_network: Any = None
         self.training_stage: Any = None
         self.compile_options: dict[str, Any] = {}
         self.functions = Functions(self)
@@ -141,6 +142,10 @@ class Coder(keras.Model):
         """Return the code above which a unit is active: one for all, or one each."""
         return 0.0
 
+    def strengths(self, codes: Any) -> Any:
+        """Return what is held against that level: the codes, or if signed their sizes."""
+        return codes
+
     def rest(self) -> Any:
         """Return the codes that say nothing: a silent unit's, or dense maps' mean."""
         return 0.0
@@ -149,7 +154,7 @@ class Coder(keras.Model):
         """Return about how many times its size a row takes while it is encoded."""
         return self.units / math.prod(self.row_shape)
 
-    def shape_for(self, shape: Shape, codes_only: bool = False) -> Shape:
+    def shape_for(self, shape: Shape, any_size: bool = False) -> Shape:
         """Return the shape in which the coder takes rows of `shape`, or refuse them."""
         if not self.built:
             return _data.map_shape(shape, self.rank) if self.rank else shape
@@ -166,6 +171,14 @@ class Coder(keras.Model):
     def transfer_rate(self) -> float:
         """Return how fast a copy of the encoder should learn, beside a new head."""
         return 1.0 if self.can("patches") else 0.1
+
+    def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
+        """Return the settings that differ in a coder with only these units."""
+        return {"units": len(kept)}
+
+    def unit_state(self) -> list[keras.Variable]:
+        """Return the variables, beside filters and atoms, with an entry per unit."""
+        return []
 
     def search_space(self) -> dict[str, Any]:
         """Return the ranges and lists that tuning searches, by argument name."""
@@ -184,7 +197,14 @@ class Coder(keras.Model):
         encoder, decoder = self.make_layers()
         self._output = OutputScaling(shape, self.output_activation, name="output")
         network = [_steps.Network(self.encoder_network)] if self.encoder_network else []
-        self.assemble([self._scaler, *network, *encoder], [*decoder, self._output])
+        first = []
+        if self.decoder_network:
+            # Measured from a silent unit's value, most of its inputs are zero.
+            shift = keras.layers.Rescaling(1.0, -self.rest(), dtype="float32")
+            first = [shift, _steps.Network(self.decoder_network), _steps.flatten()]
+        self.assemble(
+            [self._scaler, *network, *encoder], [*first, *decoder, self._output]
+        )
 
     def assemble(self, encoder: list, decoder: list, width: int = 0) -> None:
         """Make `encoder` and `decoder` from their layers, scaling included.
@@ -192,8 +212,8 @@ class Coder(keras.Model):
         `width` is that of the `targets`, if they are not whole rows.
         """
         # A function, or Keras would track and save each layer once more.
-        chain = tuple(encoder)
-        self._chain = lambda: chain
+        chain, back = tuple(encoder), tuple(decoder)
+        self._chain, self._back = lambda: chain, lambda: back
         shape = self.row_shape
         rows = keras.Input(shape, dtype="float32")
         output = codes = keras.Input(
@@ -220,6 +240,12 @@ class Coder(keras.Model):
                 break
             x = layer(x) if training is None else layer(x, training=training)
         return x
+
+    def before_readout(self, codes: Tensor, training: bool = False) -> Tensor:
+        """Return what the decoder's last layer reads: the codes, or a network's output."""
+        for layer in self._back()[:-2] if self.decoder_network else ():
+            codes = layer(codes, training=training)
+        return codes
 
     def targets(self, x: Tensor) -> Tensor:
         """Return what the decoder's layers should give for raw rows, flat."""
@@ -274,7 +300,8 @@ class Coder(keras.Model):
         """Return the summed weights of the rows on which each unit fires."""
         if isinstance(codes, Entries):
             return codes.firings(self.units, weights)
-        fires = ops.cast(ops.cast(codes, "float32") > self.firing_level(), "float32")
+        strengths = self.strengths(ops.cast(codes, "float32"))
+        fires = ops.cast(strengths > self.firing_level(), "float32")
         # In a map, a unit fires at some share of the places.
         fires = ops.reshape(fires, (-1, math.prod(codes.shape[1:-1]), self.units))
         return ops.sum(ops.mean(fires, axis=1) * weights[:, None], axis=0)
@@ -288,7 +315,7 @@ class Coder(keras.Model):
     ) -> Iterator[np.ndarray]:
         """Check `x`, and yield the compiled `function(block, *settings)` of each."""
         rows = _inputs.read(self, x)
-        shape = _inputs.checked(self, rows, codes_only=function == self.run_encoder)
+        shape = _inputs.checked(self, rows, any_size=True)
         return map(
             self.functions.of_rows(function, shape, *settings), rows.blocks(shape)
         )
@@ -608,7 +635,7 @@ class Coder(keras.Model):
         size = getattr(rows, "count", None)
         options = {"verbose": 0, "shuffle": False, "class_weight": class_weight}
         history = self.fit(rows, None, size, **options, partial=True).history
-        logs = {name: values[0] for name, values in history.items()}
+        logs = {metric.name: history[metric.name][0] for metric in self.metrics}
         return logs if return_dict else list(logs.values())
 
     def test_on_batch(
@@ -624,8 +651,19 @@ class Coder(keras.Model):
     # Inference.
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        rows = ops.reshape(ops.cast(inputs, "float32"), (-1, *self.row_shape))
-        output = self.decoder(self.encoder(rows, training=training))
+        shape = tuple(inputs.shape[1:])
+        shape = (
+            self.shape_for(shape, True)
+            if self.can("any_size") and None not in shape
+            else self.row_shape
+        )
+        rows = ops.reshape(ops.cast(inputs, "float32"), (-1, *shape))
+        codes = self.encoder(rows, training=training)
+        output = (
+            self.decoder(codes)
+            if shape == self.row_shape
+            else self.paint(codes, shape[:-1])
+        )
         return ops.reshape(output, (-1, *ops.shape(inputs)[1:]))
 
     def encode_batches(self, x: Any) -> Iterator[np.ndarray]:
@@ -633,7 +671,7 @@ class Coder(keras.Model):
         if (signals := _inputs.signals(self, x)) is None:
             return self.map_rows(self.run_encoder, x)
         self.require()
-        _inputs.checked(self, signals, codes_only=True)
+        _inputs.checked(self, signals, any_size=True)
         encoder_for = functools.partial(self.functions.of_rows, self.run_encoder)
         return (_data.map_padded(encoder_for, block) for block in signals.raw_blocks())
 
@@ -648,31 +686,15 @@ class Coder(keras.Model):
             return _inputs.like(self, x, rows.join(self.encode_batches(rows)))
         return _reductions.active_entries(self.encode_batches(rows), self.active)
 
-    def decode(self, codes: Any) -> np.ndarray:
+    def decode(self, codes: Any, *, size: Any = None) -> np.ndarray:
         """Return what `codes` stand for, in the input's own units and shape.
 
         They may be sparse, as from `encode`, if the inactive units all have one value.
+        A convolutional coder takes the codes of images of any size. Pooling hides the
+        exact sides, so give those as `size` if they matter.
         """
-        self.require()
-        shape = self.decoder.input_shape[1:]
-        if hasattr(codes, "tocsr"):
-            if np.ndim(self.rest()) or np.any(
-                to_numpy(self.firing_level()) != self.rest()
-            ):
-                raise ValueError(
-                    "This coder's inactive units have codes that matter, so `decode` "
-                    "needs dense ones, as from `encode(x)`."
-                )
-            codes = _reductions.filled(codes, self.rest(), shape)
-        spread = max(self.growth(), 1) * math.prod(self.row_shape)
-        rows = _data.read(codes, growth=spread / math.prod(shape))
-        if self.can("tokens") and len(rows.shape) > 1 == len(self.row_shape):
-            rows = _data.read(rows.vectors(), growth=spread / math.prod(shape))
-        if rows.shape != shape:
-            rule = f"of shape {self.decoder.input_shape}"
-            raise _validation.refuse("codes", rule, (None, *rows.shape))
-        decode = self.functions.of_rows(self.decoder, shape)
-        return _inputs.like(self, codes, rows.join(map(decode, rows.blocks(shape))))
+        self.require(None if size is None else "any_size")
+        return _decoding.decode(self, codes, size)
 
     def predict(
         self,
@@ -687,7 +709,10 @@ class Coder(keras.Model):
         The arguments are those of `keras.Model.predict`.
         """
         rows = _inputs.read(self, x)
-        feed = _inputs.measured_feed(self, rows, batch_size or rows.block_rows, steps)
+        rows.check_passes(1, steps, "steps")
+        rows.check_finite()
+        shape = _inputs.checked(self, rows, any_size=True)
+        feed = _data.Feed(rows, shape, batch_size or rows.block_rows, steps)
         function = self.functions.of_rows(self.call, feed.shape)
         outputs = Run(self, callbacks, verbose).predict(feed, function)
         return _inputs.like(self, x, np.concatenate(outputs).reshape(-1, *rows.shape))
@@ -705,7 +730,8 @@ class Coder(keras.Model):
 
     def active(self, codes: Any) -> np.ndarray:
         """Return which entries of `codes` count as firing, as booleans."""
-        return _data.numeric(codes) > to_numpy(self.firing_level()).astype("float32")
+        level = to_numpy(self.firing_level()).astype("float32")
+        return self.strengths(_data.numeric(codes)) > level
 
     def silent_units(self) -> np.ndarray:
         """Return the indices of the units that `dead_units` is counting right now."""
@@ -718,7 +744,7 @@ class Coder(keras.Model):
         a unit is active. With `return_codes`, their codes follow in a second such
         array, with NaN for none. Memory does not grow with `x`.
         """
-        blocks = self.encode_batches(x)
+        blocks = map(self.strengths, self.encode_batches(x))
         rows, codes = _reductions.top_rows(blocks, _validation.integer("n", n))
         silent = ~self.active(codes.T).T
         rows[silent], codes[silent] = -1, np.nan
@@ -731,6 +757,11 @@ class Coder(keras.Model):
         self.require()
         return _steps.describe(self._chain())
 
+    def scaling_step(self) -> _steps.Scale:
+        """Return the offset and the scale of the input."""
+        self.require()
+        return _steps.describe([self._scaler])[0]
+
     def get_filters(self, *, decoder: bool = False) -> np.ndarray:
         """Return the filters that face the scaled input, one for each unit of theirs.
 
@@ -740,9 +771,7 @@ class Coder(keras.Model):
         self.require()
         if not decoder:
             return _units.input_filters(self)
-        layer = self.decoder.layers[1]
-        atoms = layer.atoms() if hasattr(layer, "atoms") else layer.kernel
-        return to_numpy(atoms).reshape(self.units, *self.row_shape)
+        return _units.output_filters(self).reshape(self.units, *self.row_shape)
 
     def select_units(
         self, units: Any, mean_codes: Any = None, codes: Any = None
@@ -823,7 +852,7 @@ class Coder(keras.Model):
         }
         if self.kept_units is not None:
             config["kept_units"] = self.kept_units.tolist()
-        if self.encoder_network is not None:
-            network = keras.saving.serialize_keras_object(self.encoder_network)
-            config["encoder_network"] = network
+        for name in ("encoder_network", "decoder_network"):
+            if (network := getattr(self, name)) is not None:
+                config[name] = keras.saving.serialize_keras_object(network)
         return config

@@ -208,7 +208,8 @@ class Fit(Run):
             self.is_over = self.model.stop_training = True
             return
         guard.check(logs["loss"], 0, epoch)
-        phase.after_epoch()
+        for update in phase.after_epoch:
+            update()
         if held_out := self.held_out(epoch):
             logs |= {f"val_{k}": v for k, v in self._measure(phase, held_out).items()}
         self.callbacks.on_epoch_end(epoch, logs)

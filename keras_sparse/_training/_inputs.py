@@ -60,9 +60,9 @@ def read(coder: Any, x: Any) -> _data.Rows:
     return _data.read(vectors(coder, _data.read(x)), growth=coder.growth())
 
 
-def checked(coder: Any, rows: _data.Rows, codes_only: bool = False) -> Shape:
+def checked(coder: Any, rows: _data.Rows, any_size: bool = False) -> Shape:
     """Return the shape in which to take rows at inference."""
-    shape = coder.shape_for(rows.shape, codes_only)
+    shape = coder.shape_for(rows.shape, any_size)
     # A wrong scale would ruin a fit, but here the rows may be real outliers.
     if found := mismatch(coder, rows):
         warnings.warn(found, stacklevel=5)

@@ -25,7 +25,7 @@ class Phase:
         restarts: Whether the solve would undo later phases, so that a fit resumed
             past it leaves it out.
         view: Makes a batch of `rows` from one of the fit's input, in training or not.
-        after_epoch: Brings up to date whatever follows from the weights.
+        after_epoch: What brings up to date whatever follows from the weights.
         index: The coder's place in a stack.
         epochs: The fit's epochs that are this phase's, once it has begun.
     """
@@ -36,7 +36,7 @@ class Phase:
     solve: Callable[[_data.Rows], None] | None = None
     restarts: bool = False
     view: Callable[[Batch, bool], Batch] | None = None
-    after_epoch: Callable[[], Any] = tuple
+    after_epoch: tuple[Callable[[], Any], ...] = ()
     index: int = 0
     epochs: range = range(0)
 

@@ -24,6 +24,8 @@ SILENT_SHARE, TELLING_FIRINGS = 1 / 16, 8.0
 
 def dense_abilities(coder: Any) -> frozenset[str]:
     """Return what such a coder can do."""
+    if coder.decoder_network is not None:
+        return frozenset({"target", "patches"})
     own_inputs = ["select_inputs"] * (coder.encoder_network is None)
     return frozenset({"target", "patches", "select_units", "reset_units", *own_inputs})
 
@@ -47,6 +49,13 @@ def scale_filters_to_network(coder: Any, rows: _data.Rows) -> None:
         kernel.assign(
             kernel * math.sqrt(scale.variance * scale.offset.size / (energy or 1))
         )
+
+
+def penalties(*models: Any) -> Any:
+    """Return the sum of the regularizers' losses in those models that are not None."""
+    return sum(
+        ops.cast(v, "float32") for model in models if model for v in model.losses
+    )
 
 
 def wake_silent_units(coder: Any, firings: Tensor, rates: float) -> None:
@@ -191,3 +200,13 @@ def input_filters(coder: Any) -> np.ndarray:
         up, down = (_features(coder, offset + s * scale.scale * moves) for s in (1, -1))
         filters = (filters @ (up - down).T / 2).reshape(-1, *offset.shape)
     return filters
+
+
+def output_filters(coder: Any) -> np.ndarray:
+    """Return what each unit paints; through a network, when it alone is fully on."""
+    if coder.decoder_network is None:
+        layer = coder.decoder.layers[1]
+        return to_numpy(layer.atoms() if hasattr(layer, "atoms") else layer.kernel)
+    codes = np.where(np.eye(coder.units + 1, coder.units), 1.0, coder.rest())
+    painted = to_numpy(coder.targets(coder.decode(codes)))
+    return (painted[:-1] - painted[-1]) / (1 - coder.rest())

@@ -53,15 +53,21 @@ class MapReadout(keras.layers.Layer):
             input_shape[1:], "zeros", trainable=False, name="rest"
         )
 
-    def _finished(self, canvas: Tensor) -> Tensor:
-        return _windows.cropped(canvas, self.margin, self.image_shape[:-1]) + self.bias
+    def _finished(self, canvas: Tensor, sides: Shape = ()) -> Tensor:
+        sides = sides or self.image_shape[:-1]
+        return _windows.cropped(canvas, self.margin, sides) + self.bias
 
     def call(self, inputs: Tensor) -> Tensor:
+        return self.spread(inputs - self.rest)
+
+    def spread(self, maps: Tensor, sides: Shape = ()) -> Tensor:
+        """Return what maps of any size, less their rest, paint on images of `sides`."""
         units, *atom = self.kernel.shape
-        codes = ops.reshape(inputs - self.rest, (-1, units))
-        windows = ops.matmul(codes, ops.reshape(self.kernel, (units, -1)))
-        windows = ops.reshape(windows, (-1, *inputs.shape[1:-1], *atom))
-        return self._finished(_windows.overlap_add(windows, self.stride))
+        windows = ops.matmul(
+            ops.reshape(maps, (-1, units)), ops.reshape(self.kernel, (units, -1))
+        )
+        windows = ops.reshape(windows, (-1, *maps.shape[1:-1], *atom))
+        return self._finished(_windows.overlap_add(windows, self.stride), sides)
 
     def paint(self, values: Tensor, position: tuple, count: Tensor) -> Tensor:
         """As `call`, for `count` maps that are at rest but for a few values.

@@ -47,5 +47,13 @@ class MaskingNoise(SeededLayer):
         draws = _backend.uniform_like(inputs, self.seed_generator)
         return ops.where(draws < self.rate, ops.cast(value, inputs.dtype), inputs)
 
+    def dropped(self, codes: Tensor) -> Tensor:
+        """As dropout: mask `codes`, and stretch the rest so that their mean holds."""
+        if not self.rate:
+            return codes
+        return self.mask_with(
+            self.value + (codes - self.value) / (1 - self.rate), self.value
+        )
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rate": self.rate, "value": self.value}

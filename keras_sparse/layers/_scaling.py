@@ -157,7 +157,9 @@ class OutputScaling(keras.layers.Layer):
 
     def targets(self, x: Tensor) -> Tensor:
         """Return what the activation should give for `x`, as `(rows, features)`."""
-        targets = ops.subtract(x, self.origin) * ops.reciprocal(self.unit)
+        targets = ops.subtract(ops.cast(x, "float32"), self.origin) * ops.reciprocal(
+            self.unit
+        )
         targets = ops.reshape(targets, (-1, int(np.prod(self.row_shape))))
         return ops.clip(targets, *self.bounds) if self.bounds else targets
 

@@ -149,12 +149,12 @@ class ConvAutoAssociator(Coder):
         self._smallest = self.row_shape[:-1] - (size - window) * step
         return chain, [self._readout]
 
-    def shape_for(self, shape: Shape, codes_only: bool = False) -> Shape:
+    def shape_for(self, shape: Shape, any_size: bool = False) -> Shape:
         if not self.built:
             return _data.map_shape(shape, self.rank, 2 ** len(self.filters))
         *sides, channels = (*shape, 1) if len(shape) == self.rank else shape
         is_map = len(sides) == self.rank and channels == self.row_shape[-1]
-        if codes_only and is_map and np.all(sides >= self._smallest):
+        if any_size and is_map and np.all(sides >= self._smallest):
             return _data.map_shape(shape, self.rank)
         return super().shape_for(shape)
 
@@ -227,6 +227,23 @@ class ConvAutoAssociator(Coder):
         (mean,) = _backend.batch_mean([mean], batch.weights)
         for running, value in [(self._weakest, weakest), (self._readout.rest, mean)]:
             running.assign_add(RUNNING_RATE * (value - running))
+
+    def sides_for(self, codes: Shape) -> Shape:
+        """Return the sides of the images that give codes of this shape."""
+        more = np.subtract(codes[:-1], self._readout.rest.shape[:-1])
+        return tuple((self.row_shape[:-1] + more * self._readout.stride).tolist())
+
+    def paint(self, codes: Tensor, sides: Shape) -> Tensor:
+        """Decode to images of other `sides` than those in training."""
+        # The mean image and the mean maps have one size, so their own means stand in.
+        places = tuple(range(self.rank))
+        rest, origin, unit = (
+            ops.mean(v, places) for v in (self._readout.rest, *self._output.weights)
+        )
+        return (
+            self._readout.spread(ops.cast(codes, "float32") - rest, sides) * unit
+            + origin
+        )
 
     def learned(self) -> list[keras.Variable]:
         # The order of the optimizer's state in a file: filters, atoms, then readout.

@@ -43,6 +43,8 @@ class EnergyBasedCoder(Coder):
             learn similar filters.
         encoder_network: A Keras model, such as a convnet, that takes the scaled rows
             to the features that the units read. It is trained with them, in place.
+        decoder_network: Likewise, one between the codes and the decoder's last layer.
+            The code search goes through it.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
         learning_rate: The rate of the default optimizer.
@@ -73,6 +75,7 @@ class EnergyBasedCoder(Coder):
         encoder_rate: float = 5.0,
         topography: tuple[int, int] | None = None,
         encoder_network: keras.Model | None = None,
+        decoder_network: keras.Model | None = None,
         scaling: str | None = "global",
         learning_rate: float = 4e-3,
         seed: int | None = None,
@@ -84,7 +87,8 @@ class EnergyBasedCoder(Coder):
             "seed": seed,
         }
         super().__init__(units, **options, **kwargs)
-        self.encoder_network = _steps.network_from(encoder_network)
+        self.encoder_network = _steps.network_from(encoder_network, "encoder_network")
+        self.decoder_network = _steps.network_from(decoder_network, "decoder_network")
         self.abilities = _training.dense_abilities(self) | {"energy"}
         self.logistic = SparsifyingLogistic(
             eta, beta, saturation, dtype="float32", name="logistic"
@@ -147,8 +151,10 @@ class EnergyBasedCoder(Coder):
             thresholds,
             self.logistic.beta,
             self._neighbourhood and ops.convert_to_tensor(self._neighbourhood.matrix),
+            self.decoder_network and self.before_readout,
         )
-        return (search.fast if solver == "gram" else search.gradient_descent)(steps)
+        found = (search.fast if solver == "gram" else search.gradient_descent)(steps)
+        return keras.tree.map_structure(ops.stop_gradient, found)
 
     def _infer(self, x: Tensor, target: Tensor, *settings: Any) -> tuple[Point, Point]:
         thresholds = self.logistic.fixed_thresholds()
@@ -158,17 +164,16 @@ class EnergyBasedCoder(Coder):
         start, settings = self._guess(batch.x, True), (self.solver, self.search_steps)
         thresholds = self.logistic.running_thresholds(self._mix(start))
         first, best = self._search(batch.target, start, thresholds, *settings)
-        misses = self.targets(batch.target) - self.readout(best.codes)
+        misses = self.targets(batch.target) - self.readout(
+            self.before_readout(best.codes, True)
+        )
         energies = ops.sum(ops.square(best.z - start), -1) + ops.sum(
             misses * misses, -1
         )
         loss = ops.mean(energies * batch.weights) / 2
         penalty = keras.regularizers.L1L2(self.l1, self.l2)
         loss += penalty(self.projection.kernel) + penalty(self.readout.kernel)
-        if self.encoder_network is not None:
-            loss += sum(
-                ops.cast(value, "float32") for value in self.encoder_network.losses
-            )
+        loss += _training.penalties(self.encoder_network, self.decoder_network)
         return loss, (first, best)
 
     def _report(self, batch: Batch, first: Point, best: Point) -> None:
@@ -235,7 +240,6 @@ class EnergyBasedCoder(Coder):
         return FIRING_LEVEL
 
     def unit_state(self) -> list[keras.Variable]:
-        """Return the variables, beside filters and atoms, with an entry per unit."""
         return [self.logistic.log_zeta, self.logistic.mean_log_zeta]
 
     def shifted(self, change: np.ndarray) -> list[tuple]:
@@ -244,7 +248,6 @@ class EnergyBasedCoder(Coder):
         return [(zeta, -self.logistic.beta * change) for zeta in self.unit_state()]
 
     def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
-        """Return the settings that differ in a coder with fewer units."""
         # A map with holes is no map, and the encoder's steps have its kernel folded in.
         return {"units": len(kept), "topography": None}
 

@@ -116,13 +116,13 @@ class PatchCoder(Coder):
         width = sum(bank.width for bank in banks)
         self.assemble([self._scaler, self._codes], [self._readout, self._output], width)
 
-    def shape_for(self, shape: Shape, codes_only: bool = False) -> Shape:
+    def shape_for(self, shape: Shape, any_size: bool = False) -> Shape:
         # Signals are padded, so none is too short.
         if not self.built:
             least = 1 if self.rank == 1 else self.patch_size or 2
             return _data.map_shape(shape, self.rank, least)
         *sides, channels = (*shape, 1) if len(shape) == self.rank else shape
-        if codes_only and len(sides) == self.rank and channels == self.row_shape[-1]:
+        if any_size and len(sides) == self.rank and channels == self.row_shape[-1]:
             if self.rank == 1:
                 return (*sides, channels)
             return _data.map_shape(shape, self.rank, self._reach())
@@ -198,7 +198,7 @@ class PatchCoder(Coder):
         )
         if is_still or not (epochs and self.learned()):
             return [adapt, steps]
-        steps.after_epoch = lambda: self._settle(rows)
+        steps.after_epoch = (lambda: self._settle(rows),)
         return [adapt, Phase(self, rows, solve=self._cluster, restarts=True), steps]
 
     def _cluster(self, rows: _data.Rows) -> None:
@@ -249,6 +249,16 @@ class PatchCoder(Coder):
 
     def test_batch(self, batch: Batch) -> None:
         self._measure(batch, False)
+
+    def sides_for(self, codes: Shape) -> Shape:
+        """Return the sides in training, since images of all sizes give the same codes."""
+        return self.row_shape[:-1]
+
+    def paint(self, codes: Tensor, sides: Shape) -> Tensor:
+        """Decode to images of other `sides` than those in training."""
+        return _steps.Cells(sides)(
+            self._readout(codes) * self._output.unit + self._output.origin
+        )
 
     def learned(self) -> list[keras.Variable]:
         return [b.atoms.kernel for b in self._codes.banks if b.atoms.kernel.trainable]

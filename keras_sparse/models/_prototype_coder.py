@@ -14,8 +14,6 @@ from keras_sparse.layers._readout import Readout
 
 # The most rows, and values, that the principal components are found from.
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2**25
-# Components with less than this share of the first one's variance are left out.
-NOISE_FLOOR = 1e-6
 # A threshold's step, in learning rates times the spread of the responses.
 THRESHOLD_STEP = 20.0
 
@@ -98,15 +96,14 @@ class PrototypeCoder(Coder):
         count = min(SAMPLE_ROWS, max(512, SAMPLE_VALUES // features))
         sample = to_numpy(self.targets(self.sample(rows, count)))
         random = np.random.default_rng(self.base_seed)
-        axes, variances = _algebra.principal_axes(sample, width, random)
-        real = variances > NOISE_FLOOR * variances[0]
-        gains = np.where(real, variances, 1) ** (-self.whitening / 2)
+        axes, variances = _algebra.real_axes(sample, width, random)
+        gains = variances ** (-self.whitening / 2)
         # A total variance of 1 gives the responses one size on any data.
-        gains /= math.sqrt(np.sum(real * gains**2 * variances)) or 1
-        self._whiten.kernel.assign(axes * gains * real)
-        self._colour.kernel.assign((axes / gains * real).T)
+        gains /= math.sqrt(np.sum(axes.any(axis=0) * gains**2 * variances)) or 1
+        self._whiten.kernel.assign(axes * gains)
+        self._colour.kernel.assign((axes / gains).T)
 
-        points = sample @ (axes * gains * real).astype("float32")
+        points = sample @ (axes * gains).astype("float32")
         chosen = random.choice(len(points), self.units, self.units > len(points))
         # The noise parts the copies of a row, if there are fewer rows than units.
         starts = points[chosen].T + 0.1 * width**-0.5 * random.normal(

@@ -56,6 +56,7 @@ class SparseAutoAssociator(Coder):
         sparsity_rate: The second update's learning rate, relative to the first's.
             Higher is sparser. `"auto"` is 0.1, less for units that are about to die,
             and up to 3 for the busy ones while over 13.5% of the codes are active.
+        dropout: The probability that the decoder finds a unit silent, in training.
         reconstruction_loss: `"squared_error"` or `"cross_entropy"`, summed over
             features and averaged over rows.
         output_activation: `"linear"`, `"sigmoid"` or `"tanh"`. The default is linear
@@ -64,6 +65,7 @@ class SparseAutoAssociator(Coder):
         activity_regularizer: A penalty on the codes, averaged over rows.
         encoder_network: A Keras model, such as a convnet, that takes the scaled rows
             to the features that the units read. It is trained with them, in place.
+        decoder_network: Likewise, one between the codes and the decoder's last layer.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
         learning_rate: The rate of the default optimizer, AdamW.
@@ -91,11 +93,13 @@ class SparseAutoAssociator(Coder):
         activation: str = "tanh",
         sparsify: str = "target",
         sparsity_rate: float | str = "auto",
+        dropout: float = 0.0,
         reconstruction_loss: str = "squared_error",
         output_activation: str | None = None,
         kernel_regularizer: Any = None,
         activity_regularizer: Any = None,
         encoder_network: keras.Model | None = None,
+        decoder_network: keras.Model | None = None,
         scaling: str | None = "global",
         learning_rate: float = 4e-3,
         weight_decay: float = 1.0,
@@ -108,9 +112,12 @@ class SparseAutoAssociator(Coder):
             "seed": seed,
         }
         super().__init__(units, **options, **kwargs)
-        self.encoder_network = _steps.network_from(encoder_network)
-        if self.encoder_network is not None and tied:
-            raise _validation.refuse("tied", "False with an `encoder_network`", tied)
+        self.encoder_network = _steps.network_from(encoder_network, "encoder_network")
+        self.decoder_network = _steps.network_from(decoder_network, "decoder_network")
+        if tied and (self.encoder_network or self.decoder_network):
+            rule = "False with an `encoder_network` or a `decoder_network`"
+            raise _validation.refuse("tied", rule, tied)
+        self.dropout = _validation.number("dropout", dropout, "[0, 1)")
         self.activation, self.tied = activation_name(activation), bool(tied)
         self.rule = rule = None if rule is None else rules.get(rule)
         if rule is not None:
@@ -145,6 +152,11 @@ class SparseAutoAssociator(Coder):
         policy, seed = self.dtype_policy, self.base_seed
         self._noise = MaskingNoise(self.corruption, seed=seed + 2, dtype="float32")
         self._noise.build((None, *self.row_shape))
+        if self.dropout:
+            self._dropout = MaskingNoise(
+                self.dropout, value=self.rest(), seed=seed + 4, dtype=policy
+            )
+            self._dropout.build((None, self.units))
         if self.rule is not None:
             self._sparsify = Sparsify(
                 self.rule, self.activation, seed=seed + 3, dtype=policy
@@ -154,6 +166,7 @@ class SparseAutoAssociator(Coder):
         # An unbounded decoder escapes the rule: it grows until every code can stay
         # under the threshold, and the codes are then dense and tiny.
         max_norm, unbounded = None, self.output_activation == "linear" and not self.tied
+        unbounded &= self.decoder_network is None
         if self.can("scale_sparsity") and self.scaling and unbounded:
             max_norm = ATOM_LIMIT * math.sqrt(TOTAL_VARIANCE / self.units)
             # Sigmoid codes span half of what tanh codes do.
@@ -171,7 +184,7 @@ class SparseAutoAssociator(Coder):
         )
         self.readout = Readout(
             math.prod(self.row_shape),
-            rest=self.rest(),
+            rest=0.0 if self.decoder_network else self.rest(),
             max_norm=max_norm,
             tied=self.tied,
             kernel_initializer=normal(0, 0.1 * self.units**-0.5, seed + 1),
@@ -197,7 +210,8 @@ class SparseAutoAssociator(Coder):
         """Return the loss, penalties included, and the arguments of `log`."""
         seen = self._noise.mask_with(batch.x, self._scaler.low) if training else batch.x
         codes = self.encoder(seen, training=training)
-        logits = ops.cast(self.readout(codes), "float32")
+        kept = self._dropout.dropped(codes) if training and self.dropout else codes
+        logits = ops.cast(self.readout(self.before_readout(kept, training)), "float32")
         targets = self.targets(batch.target)
         losses = errors = ops.sum(
             ops.square(targets - self._output.activate(logits)), -1
@@ -208,8 +222,8 @@ class SparseAutoAssociator(Coder):
             shares = (targets - low) / (high - low)
             entropies = ops.binary_crossentropy(shares, logits * (high - low), True)
             losses = ops.sum(entropies, axis=-1)
-        penalties = [ops.cast(value, "float32") for value in self.encoder.losses]
-        loss = ops.mean(losses * batch.weights) + sum(penalties)
+        loss = ops.mean(losses * batch.weights)
+        loss += _training.penalties(self.encoder, self.decoder_network)
         return loss, (loss, errors, codes)
 
     def distance_to_sparse(self, batch: Batch) -> tuple[Tensor, tuple]:
@@ -277,7 +291,6 @@ class SparseAutoAssociator(Coder):
         return (self.rule or rules.Rule()).firing_level(BOUNDS[self.activation])
 
     def unit_state(self) -> list[keras.Variable]:
-        """Return the variables, beside filters and atoms, with an entry per unit."""
         return self._sparsify.unit_state() if self.rule else []
 
     def shifted(self, change: np.ndarray) -> list[tuple]:
@@ -285,7 +298,6 @@ class SparseAutoAssociator(Coder):
         return [(self.projection.bias, change)]
 
     def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
-        """Return the settings that differ in a coder with only these units."""
         return {"units": len(kept), "rule": self.rule and self.rule.within(len(kept))}
 
     def search_space(self) -> dict[str, Any]:
@@ -305,6 +317,7 @@ class SparseAutoAssociator(Coder):
             "activation": self.activation,
             "sparsify": self.sparsify,
             "sparsity_rate": self.sparsity_rate,
+            "dropout": self.dropout,
             "weight_decay": self.weight_decay,
             "reconstruction_loss": self.reconstruction_loss,
             "output_activation": self._chosen_output,

@@ -20,7 +20,7 @@ from keras_sparse import (
 from keras_sparse._backend import Batch, Tensor
 from keras_sparse._entries import Entries
 from keras_sparse._training import Coder
-from keras_sparse.layers import Sparsify
+from keras_sparse.layers import MaskingNoise, Sparsify
 from keras_sparse.layers._readout import Readout
 
 DEFAULT_RULE = rules.TopK(32)
@@ -49,6 +49,7 @@ class SparseAutoencoder(Coder):
         nested: Smaller numbers of units. The first so many then learn to reconstruct on
             their own too (Matryoshka), which puts broad features first.
         l1: Without a rule, the factor on the codes' sum. Higher is sparser.
+        dropout: The probability that the decoder finds a unit silent, in training.
         max_norm: The longest that an atom may get, on the scaled input, or None.
         scaling: `"global"` centres each feature and divides all by one scale,
             `"feature"` gives each its own, and None leaves the input as it is.
@@ -78,6 +79,7 @@ class SparseAutoencoder(Coder):
         *,
         nested: Sequence[int] = (),
         l1: float = 1.0,
+        dropout: float = 0.0,
         max_norm: float | None = 1.0,
         scaling: str | None = "global",
         learning_rate: float = 6e-3,
@@ -100,6 +102,7 @@ class SparseAutoencoder(Coder):
             raise _validation.refuse("nested", f"at most the {units} units", nested)
         self.nested = tuple(sorted(sizes - {self.units}))
         self.l1 = _validation.number("l1", l1, "[0, inf)")
+        self.dropout = _validation.number("dropout", dropout, "[0, 1)")
         self.max_norm = max_norm and _validation.number(
             "max_norm", max_norm, "(0, inf)"
         )
@@ -112,6 +115,11 @@ class SparseAutoencoder(Coder):
         )
         options |= {"max_norm": self.max_norm, "name": "readout"}
         self.readout = Readout(math.prod(self.row_shape), **options)
+        if self.dropout:
+            self._dropout = MaskingNoise(
+                self.dropout, seed=self.base_seed, dtype="float32"
+            )
+            self._dropout.build((None, self.units))
         if self.rule is None:
             return [_steps.flatten(), self.projection], [self.readout]
         self.sparsify = Sparsify(self.rule, seed=0, dtype="float32", name="sparsify")
@@ -181,14 +189,23 @@ class SparseAutoencoder(Coder):
             parts = ops.stack([ops.matmul(codes[:, s], atoms[s]) for s in stretches], 1)
         return (ops.cumsum(parts, axis=1) if self.nested else parts) + self.readout.bias
 
+    def _dropped(self, codes: Any, batch: Batch) -> Any:
+        if not isinstance(codes, Entries):
+            return self._dropout.dropped(codes)
+        factors = self._dropout.dropped(
+            ops.ones((ops.shape(batch.x)[0], self.units), "float32")
+        )
+        return codes._replace(values=codes.values * codes.picked(factors))
+
     def _objective(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:
         """Return the loss, and the arguments of `log`."""
         if training and self.rule:
             codes = self._entries(self.run_encoder(batch.x, until=self.projection))
         else:
             codes = self.run_encoder(batch.x)
+        kept = self._dropped(codes, batch) if training and self.dropout else codes
         misses = (
-            self._painted(codes, ops.shape(batch.x)[0])
+            self._painted(kept, ops.shape(batch.x)[0])
             - self.targets(batch.target)[:, None]
         )
         errors = ops.sum(misses * misses, axis=-1)
@@ -227,7 +244,6 @@ class SparseAutoencoder(Coder):
         return super().growth() / 16
 
     def unit_state(self) -> list[keras.Variable]:
-        """Return the variables, beside filters and atoms, with an entry per unit."""
         return self.sparsify.unit_state() if self.rule else []
 
     def shifted(self, change: np.ndarray) -> list[tuple]:
@@ -235,7 +251,6 @@ class SparseAutoencoder(Coder):
         return [(self.projection.bias, change)]
 
     def settings_for(self, kept: np.ndarray) -> dict[str, Any]:
-        """Return the settings that differ in a coder with only these units."""
         nested = [count for end in self.nested if (count := int(np.sum(kept < end)))]
         rule = self.rule and self.rule.within(len(kept))
         return {"units": len(kept), "rule": rule, "nested": nested}
@@ -246,6 +261,6 @@ class SparseAutoencoder(Coder):
         )
 
     def get_config(self) -> dict[str, Any]:
-        names = ("units", "nested", "l1", "max_norm")
+        names = ("units", "nested", "l1", "dropout", "max_norm")
         rule = {"rule": keras.saving.serialize_keras_object(self.rule)}
         return super().get_config() | rule | {n: getattr(self, n) for n in names}

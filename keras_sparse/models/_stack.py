@@ -183,7 +183,7 @@ class Stack(Coder):
             for phase in coder.plan(own, epochs if coder.trainable else 0):
                 phase.index = index
                 if self.patch_size[index]:
-                    phase.after_epoch = calibrate
+                    phase.after_epoch = (*phase.after_epoch, calibrate)
                 phase.view = functools.partial(self._stage_batch, index)
                 phases.append(phase)
             if not coder.trainable:
@@ -193,7 +193,7 @@ class Stack(Coder):
                 epochs and coder.trainable and (is_scheduled or coder.learning_rate)
             )
         together = Phase(self, rows, self.end_to_end_epochs, index=len(self.coders))
-        together.after_epoch = self._calibration(rows, range(len(self.coders)))
+        together.after_epoch = (self._calibration(rows, range(len(self.coders))),)
         return [*phases, together]
 
     def _prepare(self, rows: _data.Rows) -> None:
@@ -251,7 +251,7 @@ class Stack(Coder):
         function = self.functions.of_rows(self._through, self.row_shape, index + 1)
         shape = self._shapes[index + 1]
         codes = _data.MappedRows(rows, self.row_shape, function, shape, self.growth())
-        peaks, means = _data.peaks_and_means(codes.raw_blocks())
+        peaks, means = _data.peaks_and_means(codes.raw_blocks(), coder.strengths)
         if (fires := coder.active(peaks)).any():
             encoder.masked.assign(~fires)
             encoder.fill.assign(means)
@@ -329,6 +329,9 @@ class Stack(Coder):
     def firing_level(self) -> Any:
         return self.coders[-1].firing_level()
 
+    def strengths(self, codes: Any) -> Any:
+        return self.coders[-1].strengths(codes)
+
     def rest(self) -> Any:
         return self.coders[-1].rest()
 
@@ -401,7 +404,9 @@ class Stack(Coder):
         small = self.clone(coders=coders)
         small.build_from_config(self.get_build_config())
         for index in filter(self.can_shrink, range(len(coders))):
-            pairs = zip(small.unit_state(index), self.unit_state(index), strict=True)
+            pairs = zip(
+                small._unit_state_of(index), self._unit_state_of(index), strict=True
+            )
             for new, old in pairs:
                 new.assign(to_numpy(old)[units[index]])
         # The scaling of the input and the output comes last among the weights.
@@ -409,7 +414,7 @@ class Stack(Coder):
             new.assign(to_numpy(old))
         return small
 
-    def unit_state(self, index: int) -> list[keras.Variable]:
+    def _unit_state_of(self, index: int) -> list[keras.Variable]:
         """Return the stack's own variables with one entry per unit of a stage."""
         encoder, decoder = self._encoders[index], self._decoders[index]
         unpooling = [decoder.slope, decoder.intercept] if self.patch_size[index] else []

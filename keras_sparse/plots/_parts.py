@@ -49,8 +49,11 @@ def parts(
     >>> [axes.get_title() for axes in ks.plots.parts(coder, x[0]).axes[:3]]
     ['input', '≈ reconstruction', '= constant']
     """
-    if not (isinstance(coder, Coder) and coder.can("select_units")):
-        rule = "one SparseAutoAssociator or EnergyBasedCoder"
+    is_dense = isinstance(coder, Coder) and (
+        coder.can("select_units") or coder.can("patches")
+    )
+    if not is_dense or coder.decoder_network:
+        rule = "one coder with dense units and a linear decoder"
         raise _validation.refuse("coder", rule, coder)
     limit = _validation.integer("max_parts", max_parts)
     scaling: Any = coder.encoder_steps()[0]

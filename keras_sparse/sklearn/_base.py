@@ -91,7 +91,7 @@ def _nameless(part: Any) -> Any:
         return [*map(_nameless, part)]
     if not isinstance(part, dict):
         return part
-    kept = ("dtype", "encoder_network")
+    kept = ("dtype", "encoder_network", "decoder_network")
     return {k: v if k in kept else _nameless(v) for k, v in part.items() if k != "name"}
 
 

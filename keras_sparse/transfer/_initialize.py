@@ -81,10 +81,11 @@ def _fitted_to(slots: list[_Slot], steps: list[Any]) -> list[Any]:
         )
     places = [i for i, step in enumerate(steps) if isinstance(step, Affine)]
     if any(
-        isinstance(step, _steps.Sparsify | _steps.Gate) for step in steps[: places[-1]]
+        isinstance(step, _steps.Sparsify | _steps.Gate | _steps.Compete)
+        for step in steps[: places[-1]]
     ):
         raise ValueError(
-            "A lower stage has sparsify='forward', and the model has no such rule "
+            "A lower stage has sparsify='forward' or LISTA, and the model has no such rule "
             "between its layers. Use `transfer.classifier`."
         )
     if len(slots) < len(places):

@@ -21,11 +21,13 @@ def _plain_steps(coder: Coder) -> tuple[list[Any], list[Affine]]:
     """Return the steps, and those of them that have filters."""
     steps = steps_of(coder)
     if any(
-        isinstance(step, _steps.Sparsify | _steps.Gate | _steps.Network)
+        isinstance(
+            step, _steps.Sparsify | _steps.Gate | _steps.Network | _steps.Compete
+        )
         for step in steps
     ):
         raise ValueError(
-            "No stock layer can stand for a coder with sparsify='forward' or an "
+            "No stock layer can stand for a coder with sparsify='forward', LISTA or an "
             "`encoder_network`. Use `coder.encoder` as the layer, or "
             "`transfer.classifier`."
         )

@@ -9,7 +9,18 @@ import sys
 
 import keras
 import numpy as np
-from helpers import CONV, EBC, PROTOTYPES, SAA, SAE, Stack, images
+from helpers import (
+    CONV,
+    DICTIONARY,
+    EBC,
+    EXPERTS,
+    PROTOTYPES,
+    RBM,
+    SAA,
+    SAE,
+    Stack,
+    images,
+)
 
 import keras_sparse as ks
 
@@ -59,7 +70,10 @@ def results(scope):
         "convolutional": lambda: Stack(
             [CONV((2, 3), kernel_size=3), PROTOTYPES(4)], seed=0
         ),
-        "autoencoder": lambda: SAE(8, ks.rules.JumpReLU(2), seed=0),
+        "autoencoder": lambda: SAE(8, ks.rules.JumpReLU(2), dropout=0.2, seed=0),
+        "densities": lambda: Stack(
+            [RBM(6, sparsity="targets"), EXPERTS(5), DICTIONARY(4, steps=1)], seed=0
+        ),
     }
     for name, make in models.items():
         with scope():

@@ -131,8 +131,10 @@ def test_the_config_is_whole_and_survives_json(name):
     assert type(copy).__name__ == name
     assert copy.get_config() == made.get_config()
     arguments = set(inspect.signature(type(made)).parameters) - {"args", "kwargs"}
-    # These two are stored only when they are in use, and then with the stages.
-    unstored = {"encoder_network"} | ({"learning_rate"} if name == "Stack" else set())
+    # These are stored only when they are in use, and then with the stages.
+    unstored = {"encoder_network", "decoder_network"} | (
+        {"learning_rate"} if name == "Stack" else set()
+    )
     assert arguments - unstored <= set(made.get_config())
 
 
@@ -143,7 +145,13 @@ def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
     assert len(logs) == len(usual)
     # XLA draws other noise, and bfloat16 can change which unit wins.
-    noisy = name in ("SparseAutoAssociator", "PatchCoder", "Stack", "network")
+    noisy = name in (
+        "SparseAutoAssociator",
+        "PatchCoder",
+        "SparseRBM",
+        "Stack",
+        "network",
+    )
     exact = mode == "eager" or (mode == "jit" and not noisy)
     assert logs["loss"] == pytest.approx(usual["loss"], rel=1e-3 if exact else 0.05)
     found = outputs(model, X)
