@@ -19,7 +19,10 @@ nav:
   - few_labels.md
   - signals.md
   - embeddings.md
+  - restoring.md
+  - tables.md
   - coders.md
+  - dictionaries.md
   - stacks.md
   - transfer.md
   - layers.md

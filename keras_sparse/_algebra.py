@@ -1,10 +1,10 @@
 """Closed-form solves on NumPy rows, which coders and heads share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-BLOCK_VALUES = 2**23
+BLOCK_VALUES, STRONG_AXES = 2**23, 128
 
 
 def blocks(count: int, width: int) -> Iterator[slice]:
@@ -35,10 +35,23 @@ def principal_axes(
 def real_axes(
     rows: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `principal_axes`, with zeros of variance 1 for axes that hold only rounding."""
+    """As `principal_axes`, with zeros of variance 1 for axes of mere rounding."""
     axes, variances = principal_axes(rows, count, random)
     is_real = variances > 1e-6 * variances[0]
     return axes * is_real, np.where(is_real, variances, 1)
+
+
+def evening(
+    rows: np.ndarray, power: float, random: np.random.Generator
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that shortens vectors along the rows' strong axes, to length 1.
+
+    An axis keeps `(1 + its variance over the mean one) ** -power` of its part.
+    """
+    axes, variances = principal_axes(rows, STRONG_AXES, random)
+    kept = (1 + np.maximum(variances, 0) / (np.mean(rows**2) or 1)) ** -power
+    axes = (axes * np.sqrt(1 - kept)).astype("float32")
+    return lambda vectors: unit(vectors - vectors @ axes @ axes.T)
 
 
 def leading_span(

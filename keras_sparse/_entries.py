@@ -50,7 +50,7 @@ class Entries(NamedTuple):
     def painted(self, atoms: Tensor, count: Tensor) -> Tensor:
         """Return `codes @ atoms`, for `count` rows."""
         strokes = self.values[:, None] * _backend.gather(atoms, self.units)
-        return ops.segment_sum(strokes, self.rows, count)
+        return _backend.scatter_sum(strokes, self.rows, count)
 
 
 def level(scores: Tensor, count: Tensor) -> Tensor:

@@ -254,7 +254,7 @@ def fista(x, z, D, l1, signed, steps, size):
 
 
 def rbm_joint(x, h, W, b, c, variance):
-    """The energy of every pair of a row and a hidden state. Binary units have no variance."""
+    """The energy of every row with every hidden state. No `variance` means binary."""
     own = np.sum(x * x, axis=1) / (2 * variance) if variance else 0
     return (own - x @ c)[:, None] - (x @ W + b) @ h.T
 

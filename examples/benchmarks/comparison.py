@@ -1,7 +1,7 @@
 """Every coder side by side on MNIST, and the papers' open questions.
 
-All have 196 units. Dense coders get five epochs, and those with maps one. The probe is a
-logistic regression on 10,000 labels. The time to fit includes compiling.
+All have 196 units. Dense coders get five epochs, and those with maps one. The probe
+is a logistic regression on 10,000 labels. The time to fit includes compiling.
 """
 
 import math

@@ -97,7 +97,7 @@ def fista(x: np.ndarray, atoms: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def encoders(axes: object, x: np.ndarray, tests: np.ndarray, units: int) -> list[str]:
-    """Plot the codes' errors, and return how many steps of FISTA each encoder equals."""
+    """Plot the codes' errors, and return the steps of FISTA that each equals."""
     found, depths = [], (3,) if args.quick else (0, 1, 3, 7)
     for steps in depths:
         coder = new_coder(units, steps)

@@ -61,6 +61,13 @@ def with_sklearn(x: np.ndarray, units: int, penalty: float = 1.0) -> Fitted:
     )
 
 
+def with_dictionary(x: np.ndarray, units: int, l1: float = 1.0) -> Fitted:
+    # The exact codes need only the atoms, which `adapt` learns.
+    coder = ks.models.DictionaryCoder(units, l1=l1, nonnegative=True)
+    coder.adapt(x)
+    return coder.infer_codes, coder.decode, coder.active
+
+
 def top_k(k: int) -> ks.models.Coder:
     return SAA(196, ks.rules.TopK(k), activation="relu", sparsify="forward")
 
@@ -77,6 +84,7 @@ METHODS: dict[str, Callable[..., Fitted]] = {
     "ConvAutoAssociator": lambda x, filters, epochs: ours(
         ks.models.ConvAutoAssociator(filters), x, epochs
     ),
+    "DictionaryCoder, lasso": with_dictionary,
     "SPAMS": with_spams,
     "scikit-learn": with_sklearn,
 }
@@ -85,12 +93,14 @@ AGAINST_TIME = {
     "EnergyBasedCoder": [(196, 1), (784, 2), (1568, 3)],
     "PrototypeCoder": [(784, 1), (2048, 2)],
     "ConvAutoAssociator": [((8, 32), 1), ((32, 128), 1)],
+    "DictionaryCoder, lasso": [(196,), (784,), (1568,), (3136,)],
     "SPAMS": [(196, 100), (784, 100), (1568, 200)],
     "scikit-learn": [(64,), (196,)],
 }
 AGAINST_SPARSITY = {
     "SparseAutoAssociator, TopK forward": [(5,), (12,), (30,)],
     "EnergyBasedCoder": [(196, 3, cap) for cap in (1e10, 1e6, 1e4)],
+    "DictionaryCoder, lasso": [(196, l1) for l1 in (2.5, 1.0, 0.3)],
     "SPAMS": [(196, 200, penalty) for penalty in (2.5, 1.0, 0.2)],
     "scikit-learn": [(196, 2.5), (196, 1.0)],
 }

@@ -1,17 +1,16 @@
 """Rows per second of `fit` and `encode`, beside their peers and the hardware's limit.
 
 Within each table, all jobs are warmed up and then take turns. Ours are timed around
-the whole call, with default settings. Keras peers are timed from their first batch, on
-input that is already scaled, so their start-up is free. SPAMS needs the `benchmark`
-extra, and the plain auto-associators the TensorFlow backend.
+the whole call, with default settings. The peers get scaled rows in a ready data set,
+and need the TensorFlow backend.
 """
 
+import contextlib
 import functools
+import io
 import re
 import subprocess
 import sys
-import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,21 +18,13 @@ import keras
 import numpy as np
 import plain
 import timing
+from sklearn.datasets import load_sample_images
 
 import keras_sparse as ks
 
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 Jobs = dict[str, Callable[[], float]]
-
-
-class Clock(keras.callbacks.Callback):
-    """Times an epoch from the end of its first call."""
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if not hasattr(self, "start"):
-            self.start, self.first = time.perf_counter(), batch
-        self.rate = 128 * (batch - self.first) / (time.perf_counter() - self.start)
 
 
 def rate(job: Callable[[np.ndarray], Any], x: np.ndarray) -> Callable[[], float]:
@@ -44,97 +35,78 @@ def ours(coder: ks.models.Coder, x: np.ndarray) -> Callable[[], float]:
     return rate(lambda rows: coder.fit(rows, batch_size=128, verbose=0), x)
 
 
-def keras_peer(
-    model: keras.Model, x: np.ndarray, **options: Any
-) -> Callable[[], float]:
-    model.compile("adam", "mse", **options)
-    x = x[: len(x) // 128 * 128] - x.mean()
-
-    def run() -> float:
-        clock = Clock()
-        model.fit(x, x, 128, verbose=0, callbacks=[clock])
-        return clock.rate
-
-    return run
+def tuned(model: keras.Model, x: np.ndarray) -> Callable[[], float]:
+    x, is_own = plain.scaled(x), isinstance(model, plain.Plain)
+    if is_own:
+        model.tune(x)
+        model.plan.assign([model.RATE, 1e9])
+    data, steps = plain.batches(x, 128, not is_own), len(x) // 2048 * 16
+    return lambda: (
+        128
+        * steps
+        / timing.seconds(
+            lambda: model.fit(data, steps_per_epoch=steps, verbose=0, shuffle=False)
+        )
+    )
 
 
 def limit(multiplications: int) -> Callable[[], float]:
     return lambda: timing.peak_flops() / (2 * multiplications)
 
 
-def peers(make: Callable[[], keras.Model], x: np.ndarray, xla: bool = True) -> Jobs:
-    """Return a plain model with Keras's defaults, and with its options for speed."""
-    options = {"jit_compile": xla, "steps_per_execution": 16}
-    return {
-        "plain Keras": keras_peer(make(), x),
-        "plain Keras, tuned": keras_peer(make(), x, **options),
-    }
+def peers(x: np.ndarray, **makers: Callable[[], keras.Model]) -> Jobs:
+    names = {"same": "tuned plain Keras", "l1": "tuned L1 autoencoder"}
+    return {names[k]: tuned(make(), x) for k, make in makers.items() if ON_TENSORFLOW}
 
 
 def auto_associator(x: np.ndarray, units: int) -> Jobs:
-    features = x.shape[1]
-    jobs = {"ours": ours(SAA(units), x), "limit": limit(7 * features * units)}
-    if ON_TENSORFLOW:
-        jobs |= peers(lambda: plain.SparseAutoAssociator(features, units), x)
-    return jobs
-
-
-def bfloat16(x: np.ndarray) -> Jobs:
-    jobs = {"ours": ours(SAA(784, dtype="mixed_bfloat16"), x)}
-    for dtype in ("float32", "mixed_bfloat16") if ON_TENSORFLOW else ():
-        model = plain.SparseAutoAssociator(784, 784, dtype)
-        jobs[f"plain Keras, {dtype}"] = keras_peer(model, x)
-    return jobs
+    sizes = x.shape[1], units
+    jobs = {"ours": ours(SAA(units), x), "limit": limit(7 * x.shape[1] * units)}
+    return jobs | peers(x, same=lambda: plain.SparseAutoAssociator(*sizes))
 
 
 def energy_based(x: np.ndarray, units: int) -> Jobs:
     features = x.shape[1]
     # Five products with a kernel; the Gram matrix; three products with that.
     products = 5 * features * units + units**2 * (features // 128 + 3)
-    jobs = {"ours": ours(EBC(units), x), "limit": limit(products)}
-    return jobs | peers(lambda: plain.l1_autoencoder(features, units), x)
+    return {"ours": ours(EBC(units), x), "limit": limit(products)} | peers(
+        x,
+        same=lambda: plain.EnergyBasedCoder(features, units),
+        l1=lambda: plain.l1_autoencoder(features, units),
+    )
 
 
 def convolutional(x: np.ndarray) -> Jobs:
     # The first convolution and its gradient, and the second's forward pass.
-    products = 2 * 784 * 25 * 32 + 100 * 800 * 128
-    # The plain peer does not whiten either.
-    coder = ks.models.ConvAutoAssociator(whiten=False)
-    jobs = {"ours": ours(coder, x), "limit": limit(products)}
-    if not ON_TENSORFLOW:
-        # Its dense backward pass would take XLA many minutes on a CPU.
-        return jobs
-    return jobs | peers(plain.conv_autoencoder, x[: len(x) // 2], xla=False)
+    side, channels = x.shape[2:]
+    products = 2 * side**2 * channels * 25 * 32 + (side // 2 - 4) ** 2 * 800 * 128
+    jobs = {"ours": ours(ks.models.ConvAutoAssociator(), x), "limit": limit(products)}
+    return jobs | peers(x[:2048], same=lambda: plain.ConvAutoAssociator(side, channels))
+
+
+def cliffs(coder: ks.models.Coder, x: np.ndarray) -> Jobs:
+    import tensorflow as tf
+
+    def fit(rows: Any = x, **options: Any) -> Callable[[], float]:
+        def run(_: Any) -> None:
+            with contextlib.redirect_stdout(io.StringIO()):
+                coder.fit(rows, batch_size=128, **{"verbose": 0, **options})
+
+        return rate(run, x)
+
+    hook = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: None)
+    return {
+        "ours": fit(),
+        "with the bar": fit(verbose=1),
+        "with a batch hook": fit(callbacks=[hook]),
+        "from tf.data": fit(tf.data.Dataset.from_tensor_slices(x).batch(128)),
+    }
 
 
 def encode(x: np.ndarray, units: int) -> Jobs:
-    import spams
-    from sklearn.decomposition import sparse_encode
-
     coder = EBC(units) if units < 500 else SAA(units)
-    coder.fit(x[:12_800], verbose=0)
-    columns = np.asfortranarray(x.T)
-    options = {"lambda1": 1.0, "numThreads": -1, "verbose": False}
-    atoms = spams.trainDL(
-        columns[:, :10_000], K=units, iter=30, posAlpha=True, **options
-    )
-
-    def lasso(rows: np.ndarray) -> None:
-        spams.lasso(columns[:, : len(rows)], D=atoms, pos=True, **options)
-
-    descent = functools.partial(
-        sparse_encode,
-        dictionary=atoms.T,
-        algorithm="lasso_cd",
-        alpha=1.0,
-        positive=True,
-    )
-    return {
-        "ours": rate(coder.encode, x),
-        "SPAMS lasso": rate(lasso, x[: len(x) // 6]),
-        "scikit-learn lasso_cd": rate(descent, x[: len(x) // 200]),
-        "limit": limit(784 * units),
-    }
+    coder.adapt(x[:1280])
+    return {"ours": rate(coder.encode, x), "limit": limit(x.shape[1] * units)}
 
 
 def one_row(x: np.ndarray) -> Jobs:
@@ -168,19 +140,26 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="a pattern for the jobs to run")
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", "Objective did not converge")
+    if args.quick:
+        args.only = "25 inputs|ways to fit Energy|196 units|one row"
     images = timing.digits(args).x_train[: 4608 if args.quick else None]
     x = images.reshape(len(images), -1)
     patches = ks.datasets.sample_patches(images, 5, len(x) * 2).reshape(-1, 25)
+    colour = ks.datasets.sample_patches(load_sample_images().images, 32, 2560)
     tables: dict[str, Callable[[], Jobs]] = {
-        "SparseAutoAssociator(784).fit": lambda: auto_associator(x, 784),
-        "SparseAutoAssociator(784).fit, mixed_bfloat16": lambda: bfloat16(x),
-        "EnergyBasedCoder(196).fit": lambda: energy_based(x, 196),
-        "ConvAutoAssociator((32, 128)).fit": lambda: convolutional(images[:10_240]),
+        "SparseAutoAssociator(784).fit": lambda: auto_associator(x[:20_480], 784),
         "SparseAutoAssociator(50).fit, 25 inputs": lambda: auto_associator(patches, 50),
+        "EnergyBasedCoder(196).fit": lambda: energy_based(x, 196),
         "EnergyBasedCoder(50).fit, 25 inputs": lambda: energy_based(patches, 50),
+        "ConvAutoAssociator().fit": lambda: convolutional(images[:5120]),
+        "ConvAutoAssociator().fit, 32x32 colour": lambda: convolutional(colour),
+        "Other ways to fit SparseAutoAssociator(784)": lambda: cliffs(
+            SAA(784), x[:12_800]
+        ),
+        "Other ways to fit EnergyBasedCoder(196)": lambda: cliffs(EBC(196), x[:25_600]),
         "encode, 196 units": lambda: encode(x, 196),
         "encode, 784 units": lambda: encode(x, 784),
+        "encode, 4,096 units": lambda: encode(x[:20_000], 4096),
         "encode, one row": lambda: one_row(x),
     }
     print("| Job | Who | Rows/s: median (range) | Ours / this |\n|---|---|---|---|")

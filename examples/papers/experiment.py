@@ -1,6 +1,7 @@
 """What the paper reproductions share: arguments, saved results and tables."""
 
 import argparse
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -64,5 +65,5 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a Markdown table."""
     print()
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

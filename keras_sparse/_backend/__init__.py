@@ -27,6 +27,12 @@ from keras_sparse._backend._gradients import (
     with_slope,
     with_value,
 )
+from keras_sparse._backend._kernels import (
+    apply_in_training,
+    convolve,
+    gather,
+    scatter_sum,
+)
 from keras_sparse._backend._loop import Batch, Group, StepLoop
 from keras_sparse._backend._tensors import (
     BACKEND,
@@ -34,7 +40,6 @@ from keras_sparse._backend._tensors import (
     Shape,
     Tensor,
     aligned_empty,
-    gather,
     is_readable,
     is_tf_dataset,
     to_numpy,
@@ -51,9 +56,11 @@ __all__ = [
     "StepLoop",
     "Tensor",
     "aligned_empty",
+    "apply_in_training",
     "batch_mean",
     "briefly",
     "check_processes",
+    "convolve",
     "fused",
     "gather",
     "in_any_pipeline",
@@ -62,6 +69,7 @@ __all__ = [
     "own_rows",
     "paced_step",
     "replicas",
+    "scatter_sum",
     "scope",
     "to_numpy",
     "undocumented",

@@ -43,16 +43,6 @@ def as_tensor(array: np.ndarray) -> Tensor:
     return tf.constant(array)
 
 
-def gather(table: Tensor, indices: Tensor) -> Tensor:
-    """Return `table[indices]`, for indices that are known to be in range."""
-    if BACKEND == "tensorflow":
-        import tensorflow as tf
-
-        # `ops.take` spends longer wrapping negative indices than gathering.
-        return tf.gather(table, indices)
-    return ops.take(table, indices, axis=0)
-
-
 def is_readable(variable: keras.Variable) -> bool:
     """Tell whether a variable has a value here: JAX's `fit` takes them away."""
     try:

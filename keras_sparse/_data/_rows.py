@@ -1,7 +1,10 @@
 """What all sources of rows have in common."""
 
+import collections
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from keras_sparse._backend import Shape
 from keras_sparse._data._batches import finite
 
 BLOCK_VALUES = 2**20
+# The blocks that a function works on at once, while the next is read.
+WORKERS = 3
 
 
 class Rows:
@@ -99,15 +104,33 @@ class Rows:
         return output
 
     def blocks(self, shape: Shape) -> Iterator[np.ndarray]:
-        """Yield all rows as finite float32 of this row shape, in one reused buffer."""
+        """Yield all rows as finite float32 of this row shape, in reused buffers."""
         if self.endless:
             raise ValueError("The data set never ends: give a part, as with `.take`.")
         return self._buffered(shape)
 
+    def map(self, function: Callable, shape: Shape) -> Iterator[np.ndarray]:
+        """Yield a compiled `function` of each of the `blocks`, in order."""
+        return _overlapped(function, self.blocks(shape))
+
     def _buffered(self, shape: Shape) -> Iterator[np.ndarray]:
-        buffer = np.empty(0, "float32")
-        for block in self.raw_blocks():
-            if block.size > buffer.size:
-                buffer = _backend.aligned_empty((block.size,))
-            out = buffer[: block.size].reshape(block.shape)
+        buffers = [np.empty(0, "float32")] * (WORKERS + 1)
+        for turn, block in zip(itertools.cycle(range(len(buffers))), self.raw_blocks()):
+            if block.size > buffers[turn].size:
+                buffers[turn] = _backend.aligned_empty((block.size,))
+            out = buffers[turn][: block.size].reshape(block.shape)
             yield finite(block, out).reshape(-1, *shape)
+
+
+def _overlapped(
+    function: Callable, blocks: Iterator[np.ndarray]
+) -> Iterator[np.ndarray]:
+    # The first is computed here, where any compiling finds Keras's state.
+    yield from map(function, itertools.islice(blocks, 1))
+    with ThreadPoolExecutor(WORKERS) as workers:
+        jobs: collections.deque = collections.deque()
+        for block in blocks:
+            jobs.append(workers.submit(function, block))
+            if len(jobs) > WORKERS:
+                yield jobs.popleft().result()
+        yield from (job.result() for job in jobs)

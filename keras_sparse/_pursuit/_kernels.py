@@ -1,8 +1,8 @@
 """The lasso and orthogonal matching pursuit, a row at a time, compiled by Numba.
 
 Each row takes a few steps on a few atoms of its own, where whole-batch products would
-work on all. Both solvers keep an orthonormal `basis` of the chosen atoms. A vector in it
-is stored as its products with all `units` atoms, followed by its weights on the chosen
+work on all. Both solvers keep an orthonormal `basis` of the chosen atoms. A vector in
+it is stored as its products with all `units` atoms, and then its weights on the chosen
 ones, so that every update is one loop. Arrays are indexed whole, since views cost more
 than these loops do.
 """

@@ -8,7 +8,7 @@ from keras_sparse._pursuit._dictionary import Dictionary, on_all_cores
 ROUNDS, BATCH = 32, 2048
 # The share of the earlier batches' sums that each round keeps, at first and at last.
 MEMORY = (0.0, 0.8)
-# An atom is restarted if it has this cosine with a busier one, or this share of the use.
+# An atom restarts if it has this cosine with a busier one, or this share of the use.
 TWINS, IDLE = 0.95, 0.1
 
 
@@ -40,7 +40,7 @@ def _restart_spare(
 def learn_atoms(
     x: np.ndarray, units: int, l1: float, signed: bool, random: np.random.Generator
 ) -> np.ndarray:
-    """Return `(units, features)` atoms of length 1 that lower the rows' lasso objective.
+    """Return `(units, features)` unit atoms that lower the rows' lasso objective.
 
     It is Mairal et al.'s online method (2009), with one solve for all atoms.
     """

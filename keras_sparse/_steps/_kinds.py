@@ -77,7 +77,7 @@ class Gate(NamedTuple):
 
 
 def shrink(x: Tensor, thresholds: Any, signed: bool) -> Tensor:
-    """Move values towards zero by `thresholds`, and cancel negative ones unless `signed`."""
+    """Move values `thresholds` towards zero. Negative ones stay only if `signed`."""
     above = ops.relu(ops.subtract(x, thresholds))
     return above - ops.relu(ops.subtract(-x, thresholds)) if signed else above
 

@@ -143,7 +143,7 @@ class Coder(keras.Model):
         return 0.0
 
     def strengths(self, codes: Any) -> Any:
-        """Return what is held against that level: the codes, or if signed their sizes."""
+        """Return what must exceed that level: the codes, or if signed their sizes."""
         return codes
 
     def rest(self) -> Any:
@@ -242,7 +242,7 @@ class Coder(keras.Model):
         return x
 
     def before_readout(self, codes: Tensor, training: bool = False) -> Tensor:
-        """Return what the decoder's last layer reads: the codes, or a network's output."""
+        """Return what the last layer reads: the codes, or a network's output."""
         for layer in self._back()[:-2] if self.decoder_network else ():
             codes = layer(codes, training=training)
         return codes
@@ -316,9 +316,7 @@ class Coder(keras.Model):
         """Check `x`, and yield the compiled `function(block, *settings)` of each."""
         rows = _inputs.read(self, x)
         shape = _inputs.checked(self, rows, any_size=True)
-        return map(
-            self.functions.of_rows(function, shape, *settings), rows.blocks(shape)
-        )
+        return rows.map(self.functions.of_rows(function, shape, *settings), shape)
 
     def collect(self, function: Callable, x: Any, *settings: Any) -> np.ndarray:
         """Return the blocks of `map_rows` as one array."""

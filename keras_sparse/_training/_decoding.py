@@ -55,4 +55,4 @@ def decode(coder: Any, codes: Any, size: Any) -> np.ndarray:
     else:
         rule = f"of shape {coder.decoder.input_shape}"
         raise _validation.refuse("codes", rule, (None, *rows.shape))
-    return _inputs.like(coder, codes, rows.join(map(function, rows.blocks(rows.shape))))
+    return _inputs.like(coder, codes, rows.join(rows.map(function, rows.shape)))

@@ -48,8 +48,9 @@ class Run:
         if _backend.replicas(self.model) > 1:
             return 1
         is_watched = any(_sees_batches(callback, mode) for callback in self.given)
-        # On JAX, a loop of convolutions runs on one core.
+        # On JAX, a loop of stock convolutions, as in a lower stage, runs on one core.
         is_slow = _backend.BACKEND == "jax" and not self.model.prefers_xla
+        is_slow &= mode != "train" or self.model.can("stages")
         chosen = self.model.compile_options.get("steps_per_execution")
         return chosen or (1 if is_watched or is_slow else None)
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _algebra, _validation
+from keras_sparse import _algebra, _backend, _validation
 from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers import _windows
 
@@ -53,21 +53,52 @@ class MapReadout(keras.layers.Layer):
             input_shape[1:], "zeros", trainable=False, name="rest"
         )
 
-    def _finished(self, canvas: Tensor, sides: Shape = ()) -> Tensor:
-        sides = sides or self.image_shape[:-1]
-        return _windows.cropped(canvas, self.margin, sides) + self.bias
+    def _window(self) -> list[int]:
+        """Return how many blocks of one stride an atom has along each side."""
+        return (-(np.negative(self.atom_size) // self.stride)).tolist()
+
+    def _atoms(self) -> Tensor:
+        """Return each atom flat, block by block."""
+        sides = np.multiply(self._window(), self.stride).tolist()
+        whole = _windows.cropped(
+            ops.convert_to_tensor(self.kernel), (0,) * len(sides), sides
+        )
+        return ops.reshape(
+            _windows.to_blocks(whole, self._window(), self.stride),
+            (self.kernel.shape[0], -1),
+        )
+
+    def _added(
+        self, strokes: Tensor, position: tuple, count: Tensor, maps: Shape, sides: Shape
+    ) -> Tensor:
+        """Return `count` images of `sides`, from flat strokes at places in `maps`."""
+        # Whole blocks always stay together, and adding them as one is much faster.
+        window, depth = self._window(), self.image_shape[-1]
+        canvas = _windows.covered(maps, window, (1,) * len(maps))
+        entries = _windows.each_plus(
+            _windows.flat(*position, canvas), _windows.grid(window, canvas)
+        )
+        blocks = ops.reshape(strokes, (-1, math.prod(self.stride) * depth))
+        sums = _backend.scatter_sum(
+            blocks, ops.ravel(entries), count * math.prod(canvas)
+        )
+        images = _windows.from_blocks(sums, canvas, self.stride, depth)
+        return (
+            _windows.cropped(images, self.margin, sides or self.image_shape[:-1])
+            + self.bias
+        )
 
     def call(self, inputs: Tensor) -> Tensor:
         return self.spread(inputs - self.rest)
 
     def spread(self, maps: Tensor, sides: Shape = ()) -> Tensor:
         """Return what maps of any size, less their rest, paint on images of `sides`."""
-        units, *atom = self.kernel.shape
-        windows = ops.matmul(
-            ops.reshape(maps, (-1, units)), ops.reshape(self.kernel, (units, -1))
+        count, places = ops.shape(maps)[0], tuple(maps.shape[1:-1])
+        strokes = ops.matmul(ops.reshape(maps, (-1, maps.shape[-1])), self._atoms())
+        position = _windows.unflat(
+            ops.arange(count * math.prod(places), dtype="int32"), places
         )
-        windows = ops.reshape(windows, (-1, *maps.shape[1:-1], *atom))
-        return self._finished(_windows.overlap_add(windows, self.stride), sides)
+        return self._added(strokes, position, count, places, sides)
 
     def paint(self, values: Tensor, position: tuple, count: Tensor) -> Tensor:
         """As `call`, for `count` maps that are at rest but for a few values.
@@ -77,18 +108,8 @@ class MapReadout(keras.layers.Layer):
             position: Their rows and places, as `Tiling.position` gives them.
             count: The number of rows.
         """
-        units, *atom, depth = self.kernel.shape
-        sides = _windows.covered(self.rest.shape[:-1], self.atom_size, self.stride)
-        place = [at * step for at, step in zip(position[1], self.stride, strict=True)]
-        corners = _windows.flat(position[0], place, sides)
-        # Runs of points that always stay together are added as one.
-        run = math.gcd(atom[-1], self.stride[-1])
-        window = _windows.grid(atom, sides)[::run] // run
-        entries = ops.reshape(_windows.each_plus(corners // run, window), (-1,))
-        strokes = values[..., None] * ops.reshape(self.kernel, (units, 1, -1))
-        strokes = ops.reshape(strokes, (-1, run * depth))
-        canvas = ops.segment_sum(strokes, entries, count * (math.prod(sides) // run))
-        return self._finished(ops.reshape(canvas, (-1, *sides, depth)))
+        strokes = values[..., None] * self._atoms()[:, None]
+        return self._added(strokes, position, count, tuple(self.rest.shape[:-1]), ())
 
     def solve(self, codes: np.ndarray, images: np.ndarray, ridge: float) -> None:
         """Set the weights by ridge regression, if the atoms tile the image."""

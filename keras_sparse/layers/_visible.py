@@ -1,6 +1,5 @@
 """The visible units of a restricted Boltzmann machine."""
 
-
 import keras
 import numpy as np
 from keras import ops
@@ -47,7 +46,7 @@ class Visible(SeededLayer):
         return sums - ops.floor(sums)
 
     def draw(self, means: Tensor) -> Tensor:
-        """Return samples of binary units with these means; of Gaussian ones, the means."""
+        """Return samples of binary units with these means, or Gaussian ones' means."""
         is_high = self.uniform_like(means) * self.span < means - self.low
         return self._either(self.low + ops.cast(is_high, "float32") * self.span, means)
 

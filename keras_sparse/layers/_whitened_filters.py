@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _algebra, _steps
+from keras_sparse import _algebra, _backend, _steps
 from keras_sparse._backend import Shape, Tensor, to_numpy
 
 # The most principal components that are shortened. The others are weak already.
@@ -75,7 +75,7 @@ class WhitenedFilters(keras.layers.Layer):
             # Zeros around an image would be its strongest edges.
             places = np.arange(-(side // 2), x.shape[axis] + side // 2)
             x = ops.take(x, np.clip(places, 0, x.shape[axis] - 1), axis)
-        return ops.conv(x, self._whitened(middle), **_steps.LAST)
+        return _backend.convolve(x, self._whitened(middle), "valid")
 
     def call(self, inputs: Tensor) -> Tensor:
         kernel, bias = (ops.cast(w, inputs.dtype) for w in (self.kernel, self.bias))

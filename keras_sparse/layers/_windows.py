@@ -89,9 +89,36 @@ def overlap_add(windows: Tensor, strides: Shape) -> Tensor:
 
 def cropped(canvas: Tensor, margin: Shape, sides: Shape) -> Tensor:
     """Return the maps that start `margin` into a canvas, with zeros past its end."""
-    maps = canvas[(slice(None), *map(slice, margin, np.add(margin, sides).tolist()))]
+    count, *whole, depth = ops.shape(canvas)
+    kept = np.minimum(sides, np.subtract(whole, margin)).tolist()
+    # The gradient of a strided slice, or of one with a short last axis, is slow.
+    lines = ops.reshape(canvas, (count, *whole[:-1], whole[-1] * depth))
+    start, size = ([*v[:-1], v[-1] * depth] for v in (margin, kept))
+    maps = ops.reshape(
+        ops.slice(lines, [0, *start], [count, *size]), (-1, *kept, depth)
+    )
     rest = [(0, n - had) for n, had in zip(sides, maps.shape[1:-1], strict=True)]
     return ops.pad(maps, [(0, 0), *rest, (0, 0)]) if np.any(rest) else maps
+
+
+def to_blocks(maps: Tensor, counts: Any, block: Shape) -> Tensor:
+    """Cut maps into `counts` blocks a side: `(rows * blocks, places, depth)`."""
+    depth, rank = maps.shape[-1], len(block)
+    if math.prod(counts) > 1:
+        maps = ops.reshape(
+            maps, (-1, *np.transpose([counts, block]).ravel().tolist(), depth)
+        )
+        axes = range(1, 2 * rank + 1)
+        maps = ops.transpose(maps, (0, *axes[::2], *axes[1::2], 2 * rank + 1))
+    return ops.reshape(maps, (-1, math.prod(block), depth))
+
+
+def from_blocks(blocks: Tensor, counts: Shape, block: Shape, depth: int) -> Tensor:
+    """Undo `to_blocks`."""
+    rank, blocks = len(block), ops.reshape(blocks, (-1, *counts, *block, depth))
+    axes = (axis + shift for axis in range(1, rank + 1) for shift in (0, rank))
+    maps = ops.transpose(blocks, (0, *axes, 2 * rank + 1))
+    return ops.reshape(maps, (-1, *np.multiply(counts, block).tolist(), depth))
 
 
 class Tiling:
@@ -103,16 +130,10 @@ class Tiling:
 
     def split(self, maps: Tensor) -> Tensor:
         """Return `(rows, *sides, units)` as `(rows * tiles, places, units)`."""
-        units, rank = maps.shape[-1], len(self.tile)
-        if math.prod(self.counts) > 1:
-            maps = cropped(
-                maps, (0,) * rank, np.multiply(self.counts, self.tile).tolist()
-            )
-            pairs = np.transpose([self.counts, self.tile]).ravel().tolist()
-            maps = ops.reshape(maps, (-1, *pairs, units))
-            axes = range(1, 2 * rank + 1)
-            maps = ops.transpose(maps, (0, *axes[::2], *axes[1::2], 2 * rank + 1))
-        return ops.reshape(maps, (-1, math.prod(self.tile), units))
+        sides = np.multiply(self.counts, self.tile).tolist()
+        return to_blocks(
+            cropped(maps, (0,) * len(sides), sides), self.counts, self.tile
+        )
 
     def position(self, tiles: Tensor, places: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the row, and the place in its map, of places in tiles."""

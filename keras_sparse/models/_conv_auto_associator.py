@@ -199,11 +199,10 @@ class ConvAutoAssociator(Coder):
         return ops.relu(ops.matmul(windows, filters[..., None])[..., 0] + bias[:, None])
 
     def _objective(self, batch: Batch) -> tuple[Tensor, Any]:
-        below, (pool, relu) = (
-            self.run_encoder(batch.x, until=self._top),
-            self._after_top,
-        )
-        maps = ops.stop_gradient(self._top(below))
+        below, (pool, relu) = self._scaler(batch.x), self._after_top
+        for layer in self._chain()[1:-3]:
+            below = _backend.apply_in_training(layer, below)
+        maps = ops.stop_gradient(_backend.apply_in_training(self._top, below))
         tiles, places, won, weakest = self.rule.locate(self._tiling.split(maps))
         position = self._tiling.position(tiles, places)
         values = self._values_at(below, position) * ops.cast(won, "float32")

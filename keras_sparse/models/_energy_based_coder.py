@@ -72,12 +72,12 @@ class EnergyBasedCoder(Coder):
         l2: float = 3e-4,
         solver: str = "gram",
         search_steps: int | None = None,
-        encoder_rate: float = 5.0,
+        encoder_rate: float = 10.0,
         topography: tuple[int, int] | None = None,
         encoder_network: keras.Model | None = None,
         decoder_network: keras.Model | None = None,
         scaling: str | None = "global",
-        learning_rate: float = 4e-3,
+        learning_rate: float = 1.2e-2,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -236,6 +236,9 @@ class EnergyBasedCoder(Coder):
         settings = self._settings(solver, steps if search else 0)
         return self.collect(self._best_energy, x, *settings)
 
+    def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
+        return keras.optimizers.Adam(rate, *_training.SHORT_MEMORY)
+
     def firing_level(self) -> float:
         return FIRING_LEVEL
 
@@ -253,7 +256,7 @@ class EnergyBasedCoder(Coder):
 
     def search_space(self) -> dict[str, Any]:
         space = {"saturation": (1e3, 1e9), "l1": (1e-5, 5e-4), "l2": (5e-5, 2e-3)}
-        return super().search_space() | space
+        return {"learning_rate": (3e-3, 3e-2)} | space
 
     def get_config(self) -> dict[str, Any]:
         return {

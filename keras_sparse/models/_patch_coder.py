@@ -251,7 +251,7 @@ class PatchCoder(Coder):
         self._measure(batch, False)
 
     def sides_for(self, codes: Shape) -> Shape:
-        """Return the sides in training, since images of all sizes give the same codes."""
+        """Return the sides in training, since all sizes give codes of one shape."""
         return self.row_shape[:-1]
 
     def paint(self, codes: Tensor, sides: Shape) -> Tensor:

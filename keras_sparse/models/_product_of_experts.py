@@ -162,7 +162,7 @@ class ProductOfExperts(Coder):
         )
 
     def energy(self, x: Any) -> np.ndarray:
-        """Return each row's energy, `(rows,)`: minus its log density, and a constant."""
+        """Return each row's energy, `(rows,)`: a constant less its log density."""
         return self.collect(self._energy, x)
 
     def strengths(self, codes: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_sparse import (
+    _algebra,
     _backend,
     _data,
     _steps,
@@ -16,7 +17,7 @@ from keras_sparse import (
     regularizers,
     rules,
 )
-from keras_sparse._backend import Batch, Tensor
+from keras_sparse._backend import Batch, Tensor, to_numpy
 from keras_sparse._training import TOTAL_VARIANCE, Coder
 from keras_sparse.layers import MaskingNoise
 from keras_sparse.layers._readout import Readout
@@ -34,6 +35,10 @@ FEWEST_ACTIVE = 3
 QUIET = 0.25
 # The most learning rates by which a step wakes a unit. Random filters fall far behind.
 WAKING = 20.0
+# For the start: the most rows and values, the noise on a row, the deviation of a
+# unit's drive, and the ridge on the decoder.
+START_ROWS, START_VALUES = 3072, 2**23
+START_NOISE, START_SPREAD, START_RIDGE = 0.1, 1.2, 0.1
 
 
 @keras.saving.register_keras_serializable("keras_sparse")
@@ -101,7 +106,7 @@ class SparseAutoAssociator(Coder):
         encoder_network: keras.Model | None = None,
         decoder_network: keras.Model | None = None,
         scaling: str | None = "global",
-        learning_rate: float = 4e-3,
+        learning_rate: float = 5.5e-3,
         weight_decay: float = 1.0,
         seed: int | None = None,
         **kwargs: Any,
@@ -198,6 +203,9 @@ class SparseAutoAssociator(Coder):
 
     def start_from(self, rows: _data.Rows) -> None:
         _training.scale_filters_to_network(self, rows)
+        is_whole = self.projection.trainable and self.readout.trainable
+        if self.readout.max_norm and is_whole and not self.encoder_network:
+            self._start_at_rows(rows)
         if self._output.bounds and self.scaling:
             # Start at the mean row, or the codes all saturate to supply it.
             low, high = self._output.bounds
@@ -205,6 +213,31 @@ class SparseAutoAssociator(Coder):
             share = ops.clip((mean - low) / (high - low), 0.01, 0.99)
             logits = ops.log(share / (1 - share)) / (high - low)
             self.readout.bias.assign(ops.cast(logits, self.readout.bias.dtype))
+
+    def _start_at_rows(self, rows: _data.Rows) -> None:
+        """Tune each unit to a row, and solve for the decoder. It saves most steps."""
+        width = max(self.units, math.prod(self.row_shape))
+        count = min(START_ROWS, max(256, START_VALUES // width))
+        random = np.random.default_rng(self.base_seed)
+        x = random.permutation(to_numpy(self.targets(self.sample(rows, count))))
+        # The noise parts the copies of a row, and keeps a unit from being its alone.
+        starts = _algebra.unit(np.resize(x, (self.units, x.shape[1])))
+        starts += START_NOISE * _algebra.unit(
+            random.standard_normal(starts.shape, "float32")
+        )
+        filters = _algebra.evening(x[:1024], 1.15, random)(starts).T
+        drives = x @ filters
+        gains = START_SPREAD / np.maximum(drives.std(axis=0), 0.1)
+        drives *= gains
+        bias = -np.quantile(drives[-1024:], 1 - MOST_ACTIVE, axis=0)
+        self.projection.set_weights([filters * gains, bias])
+
+        codes = to_numpy(self.projection.activation(drives + bias)) - self.rest()
+        codes -= (means := codes.mean(axis=0))
+        ridge = START_RIDGE * np.sum(codes * codes) / self.units + 1e-6
+        atoms = _algebra.ridge_regression(codes, x, ridge).astype("float32")
+        atoms = to_numpy(self.readout.kernel.constraint(atoms))
+        self.readout.set_weights([atoms, x.mean(axis=0) - means @ atoms])
 
     def _reconstruct(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:
         """Return the loss, penalties included, and the arguments of `log`."""
@@ -277,7 +310,7 @@ class SparseAutoAssociator(Coder):
             self._sparsify.dial.factor.assign(factor)
 
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
-        return keras.optimizers.AdamW(rate, self.weight_decay)
+        return keras.optimizers.AdamW(rate, self.weight_decay, *_training.SHORT_MEMORY)
 
     def updated_twice(self) -> list[keras.Variable]:
         return self.encoder.trainable_variables if self.can("scale_sparsity") else []

@@ -24,8 +24,8 @@ from keras_sparse.layers import MaskingNoise, Sparsify
 from keras_sparse.layers._readout import Readout
 
 DEFAULT_RULE = rules.TopK(32)
-# The first atoms are rows with this much noise, and so many strong axes shortened.
-START_NOISE, START_AXES = 0.3, 128
+# The first atoms are rows with this much noise.
+START_NOISE = 0.3
 # The fewest rows, and the most values, that they are drawn from.
 START_ROWS, START_VALUES = 4096, 2**26
 # The most learning rates by which a step raises a silent unit's bias.
@@ -133,16 +133,8 @@ class SparseAutoencoder(Coder):
             np.random.default_rng(self.base_seed),
         )
         random.shuffle(x)
-        axes, variances = _algebra.principal_axes(x[:START_ROWS], START_AXES, random)
-        kept = (
-            1 + np.maximum(variances, 0) / (np.mean(x[:START_ROWS] ** 2) or 1)
-        ) ** -0.5
-        axes = (axes * np.sqrt(1 - kept)).astype("float32")
-
-        def evened(vectors: np.ndarray) -> np.ndarray:
-            # Otherwise a row's strongest units would all stand for the same direction.
-            return _algebra.unit(vectors - vectors @ axes @ axes.T)
-
+        # Otherwise a row's strongest units would all stand for the same direction.
+        evened = _algebra.evening(x[:START_ROWS], 0.5, random)
         atoms = evened(np.resize(x, (self.units, x.shape[1])))
         atoms += START_NOISE * _algebra.unit(
             random.standard_normal(atoms.shape, "float32")

@@ -1,4 +1,4 @@
-"""The sparse restricted Boltzmann machines of Lee et al. (2008) and Goh et al. (2010)."""
+"""Sparse restricted Boltzmann machines, after Lee (2008) and Goh (2010)."""
 
 import math
 from typing import Any, Self
@@ -13,7 +13,7 @@ from keras_sparse._training import TOTAL_VARIANCE, Coder
 from keras_sparse.layers._readout import Readout
 from keras_sparse.layers._visible import Visible
 
-# Data is binary if it has this share of the variance that its extremes alone would give.
+# Data is binary if it has this share of the variance that its extremes alone give.
 NEARLY_BINARY = 0.6
 # Lee's step in learning rates, and the most times the rate that counts as excess.
 PULL, MOST_EXCESS = 20.0, 10.0
@@ -38,7 +38,7 @@ class SparseRBM(Coder):
             `"targets"` moves the activations towards skewed ones of the same ranks
             (Goh). None gives the plain machine.
         visible: `"binary"` for entries at their minimum or maximum, where any between
-            count as chances, or `"gaussian"`. `"auto"` takes the one that the data suits.
+            count as chances, or `"gaussian"`. `"auto"` takes what the data suits.
         noise: A Gaussian unit's deviation, as a share of the usual feature's.
         gibbs_steps: The steps of sampling from each row.
         scaling: `"global"` centres each feature and divides all by one scale,
@@ -149,7 +149,7 @@ class SparseRBM(Coder):
         if self.sparsity == "targets":
             found += TARGET_SHARE * (self._targets(chances) - chances)
         if self.sparsity == "selectivity":
-            # Only along changes that keep the rate, or the weights would outrun the bias.
+            # Only in ways that keep the rate, or the weights would outrun the bias.
             bends = chances * (1 - chances)
             means = [ops.mean(weights * v, axis=0) for v in (chances - dreamt, bends)]
             push, usual = _backend.batch_mean(means, weights)
@@ -188,7 +188,7 @@ class SparseRBM(Coder):
         return self._visible.own_energy(x) - gained
 
     def energy(self, x: Any) -> np.ndarray:
-        """Return each row's free energy, `(rows,)`: minus its log density, and a constant."""
+        """Return each row's free energy, `(rows,)`: a constant less its log density."""
         return self.collect(self._free_energy, x)
 
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:

@@ -47,7 +47,7 @@ def _bent(image: np.ndarray) -> np.ndarray:
 
 
 def smooth_fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return the image with the unknown values that bend it least, from coarse to fine."""
+    """Return the image with the unknown values that bend it least, by multigrid."""
     if known.all():
         return image
     height, width, channels = image.shape

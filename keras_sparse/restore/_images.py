@@ -34,7 +34,7 @@ class _Image:
             or not given.size
             or math.prod(given.shape[2:]) > MOST_CHANNELS
         ):
-            rule = f"one image, (height, width) or with up to {MOST_CHANNELS} channels last"
+            rule = f"one image, with any channels last and at most {MOST_CHANNELS}"
             raise _validation.refuse("image", rule, given)
         values = np.atleast_3d(given)
         self.known = np.ones(values.shape, bool)
@@ -53,7 +53,8 @@ class _Image:
                 raise ValueError("Every pixel is `missing`, in a channel or in all.")
         if not np.isfinite(values[self.known]).all():
             raise ValueError(
-                "The image holds NaN or infinite values. To fill them in, give them to `inpaint` as `missing`."
+                "The image holds NaN or infinite values. To fill them in, give them "
+                "to `inpaint` as `missing`."
             )
         self.mean = values.mean(dtype="float64", where=self.known)
         self.unit = float(values.std(dtype="float64", where=self.known)) or 1.0
@@ -100,8 +101,8 @@ def _atoms_of(coder: Any, channels: int) -> np.ndarray | None:
     atoms = atoms[..., None] if atoms.ndim == 3 else atoms
     if atoms.ndim != 4 or atoms.shape[-1] != channels or atoms[0].size == channels:
         raise ValueError(
-            f"The coder must be fitted on patches with the image's {channels} channels, as "
-            f"from `datasets.sample_patches`. Its atoms have the shape {atoms.shape[1:]}."
+            f"The coder must be fitted on patches with the image's {channels} channels, "
+            f"as from `sample_patches`. Its atoms have shape {atoms.shape[1:]}."
         )
     return atoms
 
@@ -117,7 +118,7 @@ def _flat_atoms(atoms: Any, image: np.ndarray, window: Shape, l1: float) -> np.n
 def _wiener(
     noisy: np.ndarray, guide: np.ndarray, window: Shape, noise: float
 ) -> np.ndarray:
-    """Keep each frequency of each patch as far as the `guide` shows it above the noise."""
+    """Keep each frequency of each patch as far as it is above noise in `guide`."""
     from scipy import fft
 
     shape = (*window, noisy.shape[-1])
@@ -193,8 +194,8 @@ def denoise(image: Any, sigma: float | None = None, coder: Any = None) -> np.nda
 def inpaint(image: Any, missing: Any, coder: Any = None) -> np.ndarray:
     """Return an image with its missing pixels filled in, and the others as they were.
 
-    Each patch is rebuilt from the atoms that fit its known pixels. That suits scattered pixels,
-    scratches and text. The middle of a hole wider than a patch gets only a smooth fill.
+    Each patch is rebuilt from the atoms that fit its known pixels. That suits scattered
+    pixels, scratches and text. The middle of a wide hole gets only a smooth fill.
 
     Args:
         image: `(height, width)` or `(height, width, channels)`, of any scale. What it

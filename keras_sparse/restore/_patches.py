@@ -37,7 +37,7 @@ def sample(image: np.ndarray, window: Shape, count: int) -> np.ndarray:
 def blend(images: list[np.ndarray], window: Shape, estimate: Callable) -> np.ndarray:
     """Return the weighted mean of what `estimate` makes of every patch, tile by tile.
 
-    It gets the same patches of all `images`, and returns flat patches and a weight each.
+    It gets the same patches of all `images`, and returns flat ones and a weight each.
     """
     height, width, channels = images[0].shape
     # Mirrored edges give the outermost pixels more than one patch.

@@ -85,8 +85,8 @@ def _fitted_to(slots: list[_Slot], steps: list[Any]) -> list[Any]:
         for step in steps[: places[-1]]
     ):
         raise ValueError(
-            "A lower stage has sparsify='forward' or LISTA, and the model has no such rule "
-            "between its layers. Use `transfer.classifier`."
+            "A lower stage has sparsify='forward' or LISTA, and the model has no such "
+            "rule between its layers. Use `transfer.classifier`."
         )
     if len(slots) < len(places):
         raise ValueError(

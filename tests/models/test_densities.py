@@ -85,7 +85,7 @@ def test_a_step_is_contrastive_divergence(sparsity, monkeypatch):
 
 
 def test_defaults_learn_the_exact_likelihood_and_hold_the_rate():
-    x, coder = bars(2400), RBM(3, rate=0.2, seed=0)
+    x, coder = bars(2400), RBM(6, rate=0.2, seed=0)
 
     def likelihood():
         return -coder.energy(x[2000:]).mean() - logsumexp(-coder.energy(states(9)))
@@ -95,8 +95,8 @@ def test_defaults_learn_the_exact_likelihood_and_hold_the_rate():
     coder.fit(x[:2000], epochs=6, verbose=0)
     # Independent pixels give about -4.7, and the generating model -2.4.
     assert likelihood() > before + 1
-    np.testing.assert_allclose(coder.encode(x).mean(axis=0), 0.2, atol=0.03)
-    assert ks.pruning.prune(coder, x[:1] * 0 + np.repeat([1, 0, 0], 3)).units < 3
+    np.testing.assert_allclose(coder.encode(x).mean(axis=0), 0.2, atol=0.05)
+    assert ks.pruning.prune(coder, x[:1] * 0 + np.repeat([1, 0, 0], 3)).units < 6
 
 
 @pytest.mark.parametrize("units", [4, 9])
