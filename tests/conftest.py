@@ -12,11 +12,11 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=15, database=None
 )
 hypothesis.settings.load_profile("quick")
-if keras.backend.backend() == "jax":
-    import jax
-
-    # The tests spend their time compiling, not running.
-    jax.config.update("jax_disable_most_optimizations", True)
+# The tests spend their time compiling, not running.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+)
 # The spare BLAS threads of `pytest -n`'s workers would spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Scripts that tests start in a new process import the helpers too.

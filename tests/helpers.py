@@ -74,8 +74,8 @@ def run_python(code, *arguments, **environment):
 
 # One small coder of each kind, for rows like `images(rows, (8, 8, 1))`.
 CODERS = {
-    "SparseAutoAssociator": lambda **o: SAA(5, corruption=0.1, seed=0, **o),
-    "EnergyBasedCoder": lambda **o: EBC(5, seed=0, **o),
+    "SparseAutoAssociator": lambda **o: SAA(5, corruption=0.02, seed=0, **o),
+    "EnergyBasedCoder": lambda **o: EBC(5, encoder_rate=2, seed=0, **o),
     "ConvAutoAssociator": lambda **o: CONV((2, 3), kernel_size=3, seed=0, **o),
     "PrototypeCoder": lambda **o: PROTOTYPES(5, components=4, seed=0, **o),
     "PatchCoder": lambda **o: PATCHES(6, cells=2, seed=0, **o),

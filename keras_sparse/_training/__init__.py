@@ -1,7 +1,6 @@
 """`Coder`, and all that it takes to train and run one."""
 
 from keras_sparse._training._coder import TOTAL_VARIANCE, Coder
-from keras_sparse._training._optimizer import SHORT_MEMORY
 from keras_sparse._training._plan import Phase
 from keras_sparse._training._units import (
     dense_abilities,
@@ -11,7 +10,6 @@ from keras_sparse._training._units import (
 )
 
 __all__ = [
-    "SHORT_MEMORY",
     "TOTAL_VARIANCE",
     "Coder",
     "Phase",

@@ -11,8 +11,6 @@ from keras_sparse import _backend, _validation
 from keras_sparse._backend import Tensor
 
 Variables = Sequence[keras.Variable]
-# Adam's betas. A long memory of the first, huge gradients would stall a short fit.
-SHORT_MEMORY = (0.7, 0.95)
 
 
 @keras.saving.register_keras_serializable("keras_sparse")

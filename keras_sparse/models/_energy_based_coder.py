@@ -237,7 +237,8 @@ class EnergyBasedCoder(Coder):
         return self.collect(self._best_energy, x, *settings)
 
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
-        return keras.optimizers.Adam(rate, *_training.SHORT_MEMORY)
+        # A shorter memory of the squares would let the penalties kill quiet units.
+        return keras.optimizers.Adam(rate, beta_1=0.7)
 
     def firing_level(self) -> float:
         return FIRING_LEVEL

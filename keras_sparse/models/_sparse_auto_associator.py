@@ -203,8 +203,7 @@ class SparseAutoAssociator(Coder):
 
     def start_from(self, rows: _data.Rows) -> None:
         _training.scale_filters_to_network(self, rows)
-        is_whole = self.projection.trainable and self.readout.trainable
-        if self.readout.max_norm and is_whole and not self.encoder_network:
+        if self.readout.max_norm and not self.encoder_network and self._is_untouched():
             self._start_at_rows(rows)
         if self._output.bounds and self.scaling:
             # Start at the mean row, or the codes all saturate to supply it.
@@ -214,12 +213,29 @@ class SparseAutoAssociator(Coder):
             logits = ops.log(share / (1 - share)) / (high - low)
             self.readout.bias.assign(ops.cast(logits, self.readout.bias.dtype))
 
+    def _is_untouched(self) -> bool:
+        """Tell whether the user has neither set nor frozen any of the weights."""
+        own = self.projection
+        starts = [
+            own.kernel_initializer,
+            own.bias_initializer,
+            self.readout.kernel_initializer,
+        ]
+        return all(
+            v.trainable and np.allclose(to_numpy(v), to_numpy(start(v.shape, v.dtype)))
+            for v, start in zip(
+                [*own.weights, self.readout.kernel], starts, strict=True
+            )
+        )
+
     def _start_at_rows(self, rows: _data.Rows) -> None:
         """Tune each unit to a row, and solve for the decoder. It saves most steps."""
         width = max(self.units, math.prod(self.row_shape))
         count = min(START_ROWS, max(256, START_VALUES // width))
         random = np.random.default_rng(self.base_seed)
-        x = random.permutation(to_numpy(self.targets(self.sample(rows, count))))
+        x = to_numpy(self.targets(self.sample(rows, count)))
+        # Shuffled by their own values, so that a stream starts as its array would.
+        x = x[np.argsort(np.sin(x @ random.standard_normal(x.shape[1])))]
         # The noise parts the copies of a row, and keeps a unit from being its alone.
         starts = _algebra.unit(np.resize(x, (self.units, x.shape[1])))
         starts += START_NOISE * _algebra.unit(
@@ -310,7 +326,8 @@ class SparseAutoAssociator(Coder):
             self._sparsify.dial.factor.assign(factor)
 
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
-        return keras.optimizers.AdamW(rate, self.weight_decay, *_training.SHORT_MEMORY)
+        # A long memory of the first, huge gradients would stall a short fit.
+        return keras.optimizers.AdamW(rate, self.weight_decay, 0.7, 0.95)
 
     def updated_twice(self) -> list[keras.Variable]:
         return self.encoder.trainable_variables if self.can("scale_sparsity") else []

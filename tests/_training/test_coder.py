@@ -99,6 +99,7 @@ def test_results_keep_the_inputs_shape():
 
 def test_top_rows_across_batches():
     coder = adapted(SAA(6), X)
+    coder.projection.bias.assign_add([-9.0, 0, 0, 0, 0, 0])
     codes = coder.encode(X)
     order = np.argsort(-codes, axis=0, kind="stable")[:7]
     best = np.take_along_axis(codes, order, 0).T

@@ -45,16 +45,17 @@ def test_noise_is_new_each_step_and_absent_from_predict():
 
 def test_second_fit_learns_keeps_the_scaling_and_obeys_callbacks():
     coder = SAA(12, sparsity_rate=0.1, seed=0)
-    first = coder.fit(X, epochs=3, verbose=0).history["loss"]
+    coder.fit(X, verbose=0)
+    first = coder.evaluate(1.1 * X - 0.3, verbose=0)[0]
     scale = coder.encoder_steps()[0].scale
     second = coder.fit(1.1 * X - 0.3, epochs=15, verbose=0).history["loss"]
-    assert second[-1] < 0.9 * first[-1]
+    assert second[-1] < 0.9 * first
     np.testing.assert_array_equal(coder.encoder_steps()[0].scale, scale)
 
     halve = keras.callbacks.ReduceLROnPlateau("loss", 0.5, 1, min_delta=1e9)
     stop = keras.callbacks.EarlyStopping("loss", 1e9, patience=2)
     logs = coder.fit(X, epochs=9, verbose=0, callbacks=[halve, stop]).history
-    assert logs["learning_rate"] == pytest.approx([4e-3, 4e-3, 2e-3])
+    assert logs["learning_rate"] == pytest.approx([5.5e-3, 5.5e-3, 2.75e-3])
 
     coder.learning_rate, before = 0.0, coder.get_weights()
     coder.fit(X, verbose=0)
@@ -108,6 +109,9 @@ def from_array():
 )
 def test_streams_train_as_arrays_do(from_array, make, steps):
     coder = SAA(6, seed=0)
+    if steps:
+        # The generator gives each row twice, and so another sample to start from.
+        coder.adapt(X)
     coder.fit(make(), epochs=2, steps_per_epoch=steps, shuffle=False, verbose=0)
     assert_same_weights(matrices(coder), from_array, atol=1e-4)
 

@@ -16,7 +16,7 @@ X = table()
 
 
 def test_checkpoints_tensorboard_and_summary(tmp_path):
-    coder, callbacks = SAA(6, seed=0), keras.callbacks
+    coder, callbacks = SAA(6, learning_rate=4e-3, seed=0), keras.callbacks
     best = {
         "monitor": "val_unexplained_variance",
         "mode": "min",

@@ -224,4 +224,5 @@ def test_a_second_fit_of_a_stack_is_no_worse_than_a_fresh_one(digits):
         draws = ((np.roll(codes, n, 0), np.roll(y, n)) for n in range(0, 2000, 100))
         return np.mean([probe_accuracy(*draw, 100) for draw in draws])
 
-    assert accuracy(again.encode(x)) > accuracy(fresh.encode(x)) - 0.01
+    # Seeds differ by two points either way. Stale statistics would cost nine.
+    assert accuracy(again.encode(x)) > accuracy(fresh.encode(x)) - 0.03

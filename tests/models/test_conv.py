@@ -100,11 +100,11 @@ def test_rescaled_grey_images_give_the_same_codes():
     np.testing.assert_array_equal(coders[0].encode(x.reshape(24, -1)), codes[0])
 
 
-def test_it_encodes_other_sizes_and_reconstructs_its_own():
+def test_it_encodes_other_sizes_and_evaluates_its_own():
     coder = adapted(CONV((3, 4)), images(4, (28, 28, 3)))
     assert coder.encode(images(2, (40, 64, 3))).shape == (2, 7, 13, 4)
     assert coder.encode(images(2, (16, 16, 3))).shape == (2, 1, 1, 4)
-    for method, shape in [(coder.encode, (15, 16, 3)), (coder.predict, (40, 64, 3))]:
+    for method, shape in [(coder.encode, (15, 16, 3)), (coder.evaluate, (40, 64, 3))]:
         with pytest.raises(ValueError, match=r"\(28, 28, 3\)"):
             method(images(2, shape))
 

@@ -63,3 +63,13 @@ def test_small_data_gets_sparse_codes(load):
     unexplained, active, _ = quality(SAA, load().data, 64, 10)
     assert unexplained < 0.35
     assert active <= 0.2
+
+
+def test_the_start_from_rows_reconstructs_and_spares_weights_that_were_set(digits):
+    x, coder, own = digits.x_train[:1000], SAA(128, seed=0), SAA(128, seed=0)
+    coder.adapt(x)
+    assert references.unexplained_variance(x, coder.predict(x, verbose=0)) < 0.7
+    own.build(x.shape)
+    own.projection.kernel.assign(np.ones((784, 128)))
+    own.adapt(x)
+    np.testing.assert_array_equal(own.get_filters(), 1)

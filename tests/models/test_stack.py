@@ -52,7 +52,7 @@ def test_one_fit_equals_fitting_each_stage_on_the_codes_below(tmp_path, capsys):
 
 
 def test_early_stopping_ends_a_stage_and_restores_its_best():
-    stack, kept = Stack([SAA(6), SAA(4)], seed=0), []
+    stack, kept = Stack([SAA(6), SAA(4)], learning_rate=4e-3, seed=0), []
     stop = keras.callbacks.EarlyStopping("loss", 1e9, 2, restore_best_weights=True)
     halve = keras.callbacks.ReduceLROnPlateau("loss", 0.5, 1, min_delta=1e9)
     keep = keras.callbacks.LambdaCallback(
