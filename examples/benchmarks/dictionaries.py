@@ -5,7 +5,8 @@ needs the `benchmark` extra.
 """
 
 import functools
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import spams
@@ -66,23 +67,32 @@ def learning(x: np.ndarray, tests: np.ndarray, units: int) -> Iterator[list]:
     blank = coder.get_weights()
     coder.fit(x, verbose=0)
 
-    def ours(epochs: int) -> np.ndarray:
+    def ours(learn: Callable, size: int) -> np.ndarray:
         coder.set_weights(blank)
-        coder.fit(x, epochs=epochs, verbose=0)
+        learn(size)
         return coder.get_filters(decoder=True)
 
     def theirs(epochs: int) -> np.ndarray:
         options = {"iter": -(-epochs * len(x) // 512), "batchsize": 512, **SPAMS}
         return spams.trainDL(x.T, K=units, lambda1=1.0, **options).T
 
-    for name, job, passes in [("Ours", ours, (0, 1)), ("SPAMS", theirs, (1, 3, 10))]:
-        for epochs in passes[: 1 if args.quick else None]:
-            atoms: list = []
-            timed = functools.partial(
-                timing.seconds, lambda a=atoms, j=job, e=epochs: a.append(j(e))
-            )
-            seconds = np.median([timed() for _ in range(rounds if epochs < 10 else 1)])
-            yield [name, epochs, f"{seconds:.2f}", f"{objective(tests, atoms[-1]):.3f}"]
+    adapt = functools.partial(ours, lambda size: coder.adapt(x, rounds=size))
+    fit = functools.partial(ours, lambda size: coder.fit(x, epochs=size, verbose=0))
+    for name, job, sizes in [
+        ("`adapt(x, rounds={})`", adapt, (32, 96, 320)),
+        ("`fit(x, epochs={})`, with the encoder", fit, (1, 3)),
+        ("SPAMS, {} epochs", theirs, (1, 3, 10)),
+    ]:
+        for size in sizes[: 1 if args.quick else None]:
+            seconds = []
+            for _ in range(rounds if size != 10 else 1):
+                start, atoms = time.perf_counter(), job(size)
+                seconds.append(time.perf_counter() - start)
+            yield [
+                name.format(size),
+                f"{np.median(seconds):.2f}",
+                f"{objective(tests, atoms):.3f}",
+            ]
 
 
 def fista(x: np.ndarray, atoms: np.ndarray) -> Iterator[np.ndarray]:
@@ -143,9 +153,7 @@ for axes, (name, (rows, units)) in zip(
 timing.print_table(
     ["Data", "Solver", "Ours, rows/s", "SPAMS", "Ratio", "Check"], tables[0]
 )
-timing.print_table(
-    ["Data", "Who", "Epochs", "Seconds", "Held-out objective"], tables[1]
-)
+timing.print_table(["Data", "Who", "Seconds", "Held-out objective"], tables[1])
 timing.print_table(["Data", "LISTA's steps: error, as FISTA's steps"], tables[2])
 args.output.mkdir(parents=True, exist_ok=True)
 figure.savefig(args.output / "lista.png", dpi=100)

@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timing
@@ -33,30 +34,26 @@ def decibels(found: np.ndarray, clean: np.ndarray) -> float:
     return 20 * np.log10(255 / np.sqrt(np.mean((found.clip(0, 255) - clean) ** 2)))
 
 
-def noisy(image: np.ndarray, sigma: float) -> np.ndarray:
-    return image + sigma * random.standard_normal(image.shape, "float32")
+def noisy(image: np.ndarray, sigma: float, seed: Any = random) -> np.ndarray:
+    return image + sigma * np.random.default_rng(seed).standard_normal(
+        image.shape, "float32"
+    )
 
 
-def tuned_means(sigma: float) -> Callable:
-    pairs = [(noisy(image[:256, :256], sigma), image[:256, :256]) for image in tuning]
-    grid = itertools.product(
-        (3, 5, 7, 9), (3, 5, 7, 10), (0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
+def means(sigma: float, side: int, reach: int, strength: float) -> Callable:
+    options = {"patch_size": side, "patch_distance": reach, "h": strength * sigma}
+    return functools.partial(denoise_nl_means, sigma=sigma, **options)
+
+
+def tuned(sigma: float) -> dict:
+    crops = [image[:256, :256] for image in tuning]
+    pairs = [(noisy(crop, sigma, seed), crop) for seed, crop in enumerate(crops)]
+    grid = itertools.product((3, 5, 7, 9), (3, 5, 7, 10), (0.4, 0.5, 0.6, 0.7, 0.8, 1))
+    best = max(
+        grid,
+        key=lambda s: np.mean([decibels(means(sigma, *s)(a), b) for a, b in pairs]),
     )
-    return max(
-        (
-            functools.partial(
-                denoise_nl_means,
-                patch_size=p,
-                patch_distance=d,
-                h=h * sigma,
-                sigma=sigma,
-            )
-            for p, d, h in grid
-        ),
-        key=lambda job: np.mean(
-            [decibels(job(given), clean) for given, clean in pairs]
-        ),
-    )
+    return {"best": best}
 
 
 def holed(image: np.ndarray) -> tuple:
@@ -68,7 +65,9 @@ jobs = {
     f"Noise of sigma {sigma}": (
         lambda image, s=sigma: (noisy(image, s),),
         ks.restore.denoise,
-        tuned_means(sigma),
+        means(
+            sigma, *timing.Results(args, "restoration").get(tuned, sigma=sigma)["best"]
+        ),
     )
     for sigma in (15, 25, 50)
 } | {"Half the pixels missing": (holed, ks.restore.inpaint, inpaint_biharmonic)}

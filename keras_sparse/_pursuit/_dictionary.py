@@ -1,7 +1,8 @@
 """Finds the codes of NumPy rows in a dictionary, on all cores."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,17 +11,26 @@ import numpy as np
 
 @functools.cache
 def _thread_pools() -> Any:
+    # SciPy has a BLAS of its own, which must be loaded to be found.
+    import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 
 
-def on_all_cores(work: Callable, jobs: Iterable) -> list:
-    """Return `work(job)` for each job, from as many threads as NumPy would use."""
+@contextlib.contextmanager
+def all_cores() -> Iterator[ThreadPoolExecutor]:
+    """Give as many threads as NumPy would use, and hold its own to one meanwhile."""
     pools = _thread_pools()
     count = max((pool["num_threads"] for pool in pools.info()), default=1)
     # The spare threads of BLAS would spin on the cores that these need.
     with pools.limit(limits=1), ThreadPoolExecutor(count) as workers:
+        yield workers
+
+
+def on_all_cores(work: Callable, jobs: Iterable) -> list:
+    """Return `work(job)` for each job."""
+    with all_cores() as workers:
         return list(workers.map(work, jobs))
 
 

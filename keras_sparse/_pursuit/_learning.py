@@ -1,26 +1,26 @@
 """Learns atoms by turns: exact codes for a batch, then the atoms that suit them."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from keras_sparse import _algebra
-from keras_sparse._pursuit._dictionary import Dictionary, on_all_cores
+from keras_sparse._pursuit._dictionary import Dictionary, all_cores
 
-ROUNDS, BATCH = 32, 2048
+ROUNDS, BATCH, PARTS = 32, 2048, 2
 # The share of the earlier batches' sums that each round keeps, at first and at last.
 MEMORY = (0.0, 0.8)
 # An atom restarts if it has this cosine with a busier one, or this share of the use.
 TWINS, IDLE = 0.95, 0.1
 
 
-def _sums(dictionary: Dictionary, x: np.ndarray, l1: float) -> list[np.ndarray]:
+def _sums(dictionary: Dictionary, l1: float, x: np.ndarray) -> tuple:
     """Return `z.T @ z`, `z.T @ x` and the sum of `|z|`, for the rows' lasso codes."""
-
-    def work(rows: np.ndarray) -> tuple:
-        z = dictionary.lasso(rows, l1)
-        uses = np.bincount(z.indices, abs(z.data), z.shape[1]).astype("float32")
-        return (z.T @ z).toarray(), z.T @ rows, uses
-
-    return [*map(sum, zip(*on_all_cores(work, np.array_split(x, 2)), strict=True))]
+    z = dictionary.lasso(x, l1)
+    uses = np.bincount(z.indices, abs(z.data), z.shape[1]).astype("float32")
+    by_unit = z.T.tocsr()
+    return (by_unit @ z).toarray(), by_unit @ x, uses
 
 
 def _restart_spare(
@@ -38,29 +38,39 @@ def _restart_spare(
 
 
 def learn_atoms(
-    x: np.ndarray, units: int, l1: float, signed: bool, random: np.random.Generator
+    draw: Callable[[int], np.ndarray],
+    units: int,
+    l1: float,
+    signed: bool = True,
+    rounds: int = ROUNDS,
 ) -> np.ndarray:
     """Return `(units, features)` unit atoms that lower the rows' lasso objective.
 
-    It is Mairal et al.'s online method (2009), with one solve for all atoms.
+    It is Mairal et al.'s online method (2009), with one solve for all atoms. `draw`
+    gives up to so many random rows.
     """
     from scipy import linalg
 
-    noise = _algebra.unit(random.standard_normal((units, x.shape[1]), "float32"))
-    rows = x[random.choice(len(x), units, units > len(x))]
-    atoms, sums = _algebra.unit(_algebra.unit(rows) + 0.3 * noise), [0, 0, 0]
-    for index, memory in enumerate(np.linspace(*MEMORY, ROUNDS).tolist()):
-        batch = x[random.choice(len(x), min(BATCH, len(x)), False)]
-        new = _sums(Dictionary(atoms, signed), batch, l1)
-        gram, overlaps, uses = sums = [
-            memory * a + b for a, b in zip(sums, new, strict=True)
-        ]
-        # At the optimum, `l1 * uses` are the multipliers that hold the lengths at 1.
-        inertia = 1e-3 * np.diag(gram).mean() + 1e-9
-        system = gram + np.diag(l1 * uses + inertia)
-        atoms = _algebra.unit(
-            linalg.solve(system, overlaps + inertia * atoms, assume_a="pos")
-        )
-        if index < 0.75 * ROUNDS and index % 2:
-            _restart_spare(atoms, uses, batch[:256], l1, signed)
+    rows = draw(units)
+    noise = np.random.default_rng(0).standard_normal((units, rows.shape[1]), "float32")
+    atoms = np.resize(_algebra.unit(rows), noise.shape) + 0.3 * _algebra.unit(noise)
+    atoms, sums, batch = _algebra.unit(atoms), [0, 0, 0], draw(BATCH)
+    with all_cores() as workers:
+        for index, memory in enumerate(np.linspace(*MEMORY, rounds).tolist()):
+            solve = functools.partial(_sums, Dictionary(atoms, signed), l1)
+            parts = workers.map(solve, np.array_split(batch, min(PARTS, len(batch))))
+            batch, new = draw(BATCH), map(sum, zip(*parts, strict=True))
+            gram, overlaps, uses = sums = [
+                memory * a + b for a, b in zip(sums, new, strict=True)
+            ]
+            # At the optimum, `l1 * uses` are the multipliers that hold the lengths.
+            inertia = 1e-3 * np.diag(gram).mean() + 1e-9
+            factor = linalg.cho_factor(gram + np.diag(l1 * uses + inertia))
+            atoms = _algebra.unit(
+                np.ascontiguousarray(
+                    linalg.cho_solve(factor, overlaps + inertia * atoms)
+                )
+            )
+            if index < 0.75 * rounds and index % 2:
+                _restart_spare(atoms, uses, batch[:256], l1, signed)
     return atoms

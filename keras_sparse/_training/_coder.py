@@ -358,10 +358,11 @@ class Coder(keras.Model):
         """Whether the coder has its input's statistics."""
         return self.built and bool(to_numpy(self._scaler.adapted))
 
-    def adapt(self, x: Any) -> None:
+    def adapt(self, x: Any, **options: Any) -> None:
         """Set the input scaling from `x`. The first `fit` does this by itself.
 
         It reads all of `x`, or the first 10,000 rows of an endless or one-shot stream.
+        The first time, it gives any `options` to the model's `start_from`.
         """
         rows = _inputs.training_rows(self, x)
         if rows.one_shot and not isinstance(x, _data.Rows):
@@ -371,7 +372,7 @@ class Coder(keras.Model):
         self.set_scaling(rows)
         self.feature_names = rows.columns
         if first_time:
-            self.start_from(rows)
+            self.start_from(rows, **options)
 
     def adapt_once(self, rows: _data.Rows) -> None:
         """Adapt, unless the coder has its statistics."""

@@ -7,16 +7,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sparse import _data, _pursuit, _steps, _validation
+from keras_sparse import _algebra, _data, _pursuit, _steps, _validation
 from keras_sparse._backend import Batch, Tensor, to_numpy
-from keras_sparse._training import Coder
+from keras_sparse._training import Coder, Phase
 from keras_sparse._training._code_search import fista
 from keras_sparse._training._exact_codes import solve_rows
 from keras_sparse.layers._competition import Competition
 from keras_sparse.layers._readout import Readout
 
-# The most rows, and values, that the first atoms are learned from.
+# The most rows, and values, of a stream that the first atoms are learned from.
 START_ROWS, START_VALUES = 32_768, 2**24
+# The most epochs that add rounds to that.
+MOST_EPOCHS = 10
 # The steps of FISTA from the encoder's guess, in training.
 SEARCH_STEPS = 10
 # Multiples of the learning rate. The atoms start nearly right, and the rest far off.
@@ -85,18 +87,41 @@ class DictionaryCoder(Coder):
         self.readout = Readout(math.prod(self.row_shape), name="readout", **options)
         return [_steps.flatten(), self.projection, self.competition], [self.readout]
 
-    def start_from(self, rows: _data.Rows) -> None:
+    def plan(self, rows: _data.Rows, epochs: int) -> list[Phase]:
+        # Exact codes teach the atoms faster than steps do, so a long fit has more.
+        def adapt(rows: _data.Rows) -> None:
+            if not self.adapted:
+                self.adapt(
+                    rows, rounds=_pursuit.ROUNDS * min(max(epochs, 1), MOST_EPOCHS)
+                )
+
+        return [Phase(self, rows, solve=adapt), Phase(self, rows, epochs)]
+
+    def _scaled(self, rows: Tensor) -> Tensor:
+        return self.targets(self.tamed(rows))
+
+    def start_from(self, rows: _data.Rows, rounds: int = _pursuit.ROUNDS) -> None:
         count = min(START_ROWS, max(256, START_VALUES // math.prod(self.row_shape)))
-        x = to_numpy(self.targets(self.sample(rows, count)))
+        x = (
+            rows
+            if isinstance(rows, _data.ArrayRows)
+            else _data.ArrayRows(rows.sample(count))
+        )
         random = np.random.default_rng(self.base_seed)
+        scaled = self.functions.of_rows(self._scaled, self.row_shape)
+
+        def draw(count: int) -> np.ndarray:
+            some = x.take(random.choice(x.count, min(count, x.count), False))
+            return scaled(_data.finite(some).reshape(-1, *self.row_shape))
+
         atoms = _pursuit.learn_atoms(
-            x, self.units, self.l1, not self.nonnegative, random
+            draw, self.units, self.l1, not self.nonnegative, rounds
         )
         self.readout.kernel.assign(atoms)
         self.projection.kernel.assign(atoms.T)
-        self.competition.start_as_ista(
-            atoms @ atoms.T, self.l1, 1 / np.linalg.norm(atoms, 2) ** 2
-        )
+        gram = atoms @ atoms.T
+        largest = _algebra.principal_axes(atoms, 1, random)[1][0] * self.units
+        self.competition.start_as_ista(gram, self.l1, 1 / largest)
 
     def _objective(self, batch: Batch) -> tuple[Tensor, tuple]:
         """Return the atoms' and the encoder's loss, and the arguments of `log`."""

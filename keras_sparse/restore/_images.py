@@ -1,5 +1,6 @@
 """Denoising and inpainting, after Elad and Aharon (2006) and Mairal et al. (2008)."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,7 +12,6 @@ from keras_sparse.models import Coder
 from keras_sparse.restore import _guesses, _patches
 
 UNITS, SIDE, COLOUR_SIDE, MOST_CHANNELS = 256, 8, 6, 16
-LEARNING_PATCHES = 65_536
 # In deviations of the noise: the penalty that atoms are learned with.
 NOISY_L1 = 2.5
 # The share of the patches of pure noise that get no atom.
@@ -111,8 +111,10 @@ def _flat_atoms(atoms: Any, image: np.ndarray, window: Shape, l1: float) -> np.n
     """Return a coder's atoms without their means, or learn some from the image."""
     if atoms is not None:
         return _algebra.unit(_patches.centred(atoms)[0])
-    patches = _patches.sample(image, window, LEARNING_PATCHES)
-    return _pursuit.learn_atoms(patches, UNITS, l1, True, np.random.default_rng(0))
+    draw = functools.partial(
+        _patches.sample, image, window, random=np.random.default_rng(0)
+    )
+    return _pursuit.learn_atoms(draw, UNITS, l1)
 
 
 def _wiener(

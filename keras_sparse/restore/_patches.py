@@ -1,6 +1,7 @@
 """Takes an image `(height, width, channels)` apart into patches, and together again."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -26,11 +27,11 @@ def centred(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows - means, means
 
 
-def sample(image: np.ndarray, window: Shape, count: int) -> np.ndarray:
+def sample(image: np.ndarray, window: Shape, count: int, random: Any = 0) -> np.ndarray:
     """Return up to `count` distinct random patches, `centred`."""
     every = windows(image, window)
     total = every.shape[0] * every.shape[1]
-    places = np.random.default_rng(0).choice(total, min(count, total), False)
+    places = np.random.default_rng(random).choice(total, min(count, total), False)
     return centred(every[np.divmod(places, every.shape[1])])[0]
 
 
