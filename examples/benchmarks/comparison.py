@@ -20,7 +20,8 @@ SAA, EBC, SAE = (
     models.SparseAutoencoder,
 )
 parser = timing.parser(__doc__)
-parser.add_argument("--runs", type=int, default=3)
+parser.add_argument("--runs", type=int, default=2)
+parser.add_argument("--tables", nargs="+", default=["coders", "questions"])
 args = parser.parse_args()
 UNITS, EPOCHS, KEPT = (24, 1, 200) if args.quick else (196, 5, None)
 data, results = timing.digits(args), timing.Results(args, "comparison")
@@ -100,7 +101,11 @@ COLUMNS = {
     "fit": ("Seconds to fit", 1),
     "encode": ("Thousand rows/s encoded", 0),
 }
-for names, keys in [(CODERS, list(COLUMNS)), (QUESTIONS, list(COLUMNS)[:3])]:
+TABLES = {
+    "coders": (CODERS, list(COLUMNS)),
+    "questions": (QUESTIONS, list(COLUMNS)[:3]),
+}
+for names, keys in map(TABLES.get, args.tables):
     table = []
     for name in list(names)[-2 if args.quick else 0 :]:
         runs = [

@@ -1,6 +1,7 @@
 """What the benchmarks share: arguments, digits, clocks and tables."""
 
 import argparse
+import gc
 import statistics
 import sys
 import time
@@ -47,8 +48,12 @@ def medians(
     jobs: dict[str, Callable[[], float]], rounds: int
 ) -> dict[str, list[float]]:
     """Warm each job up, then run all in turn; return each one's median and range."""
-    results = [{name: job() for name, job in jobs.items()} for _ in range(rounds + 1)]
-    runs = {name: [result[name] for result in results[1:]] for name in jobs}
+    for job in jobs.values():
+        job()
+    # A full collection takes a quarter of a second, in whichever job it falls.
+    gc.freeze()
+    results = [{name: job() for name, job in jobs.items()} for _ in range(rounds)]
+    runs = {name: [result[name] for result in results] for name in jobs}
     return {name: [statistics.median(v), min(v), max(v)] for name, v in runs.items()}
 
 

@@ -141,7 +141,11 @@ class StepLoop:
         compiled = jax.jit(loop, out_shardings=layouts)
 
         def run(arrays: tuple, steps: int) -> Tensor:
+            # A number that Python assigned has a weak type, and would compile anew.
             before = [v.value for v in self._variables]
+            before = [
+                v.astype(v.dtype) if getattr(v, "weak_type", 0) else v for v in before
+            ]
             after, results = compiled(before, steps, *map(_devices.spread, arrays))
             for variable, value in zip(self._variables, after, strict=True):
                 variable.assign(value)

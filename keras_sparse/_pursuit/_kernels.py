@@ -8,7 +8,7 @@ than these loops do.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -21,7 +21,7 @@ RUN = 16
 # Rounding could make a lasso's path go round for ever.
 MOST_TURNS = 8
 
-OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 inlined = numba.njit(**OPTIONS, forceinline=True)
 
 
@@ -51,7 +51,7 @@ class Problem(NamedTuple):
 
 
 @inlined
-def _key(value: float, place: int) -> int:
+def _key(value: float, place: Any) -> Any:
     """Return an integer that sorts by a float from 0 up, and ends in its place."""
     return (np.int64(F32(value).view(np.int32)) << 32) | np.int64(place)
 
@@ -180,9 +180,9 @@ def lasso(problem: Problem, l1: float) -> tuple:
                 down = (F32(1) + state[1, j]) / max(level + state[0, j], tiny)
                 key = max(key, _key(max(up, both * down) * free[j], j))
             for i in range(count):
-                j = U64(units + i)
-                rate = -signs[i] * state[1, j] / max(-signs[i] * state[0, j], tiny)
-                key = max(key, _key(rate, j))
+                at = U64(units + i)
+                rate = -signs[i] * state[1, at] / max(-signs[i] * state[0, at], tiny)
+                key = max(key, _key(rate, at))
             rate, unit = _unpacked(key)
             is_last = rate * (level - F32(l1)) <= 1
             step = level - F32(l1) if is_last else F32(1) / rate

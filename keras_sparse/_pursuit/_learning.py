@@ -54,7 +54,8 @@ def learn_atoms(
     rows = draw(units)
     noise = np.random.default_rng(0).standard_normal((units, rows.shape[1]), "float32")
     atoms = np.resize(_algebra.unit(rows), noise.shape) + 0.3 * _algebra.unit(noise)
-    atoms, sums, batch = _algebra.unit(atoms), [0, 0, 0], draw(BATCH)
+    atoms, batch = _algebra.unit(atoms), draw(BATCH)
+    sums: list = [0, 0, 0]
     with all_cores() as workers:
         for index, memory in enumerate(np.linspace(*MEMORY, rounds).tolist()):
             solve = functools.partial(_sums, Dictionary(atoms, signed), l1)

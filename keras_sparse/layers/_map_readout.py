@@ -53,9 +53,9 @@ class MapReadout(keras.layers.Layer):
             input_shape[1:], "zeros", trainable=False, name="rest"
         )
 
-    def _window(self) -> list[int]:
+    def _window(self) -> Shape:
         """Return how many blocks of one stride an atom has along each side."""
-        return (-(np.negative(self.atom_size) // self.stride)).tolist()
+        return tuple((-(np.negative(self.atom_size) // self.stride)).tolist())
 
     def _atoms(self) -> Tensor:
         """Return each atom flat, block by block."""
@@ -76,7 +76,8 @@ class MapReadout(keras.layers.Layer):
         window, depth = self._window(), self.image_shape[-1]
         canvas = _windows.covered(maps, window, (1,) * len(maps))
         entries = _windows.each_plus(
-            _windows.flat(*position, canvas), _windows.grid(window, canvas)
+            _windows.flat(position[0], position[1], canvas),
+            _windows.grid(window, canvas),
         )
         blocks = ops.reshape(strokes, (-1, math.prod(self.stride) * depth))
         sums = _backend.scatter_sum(

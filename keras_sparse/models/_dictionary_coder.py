@@ -127,8 +127,15 @@ class DictionaryCoder(Coder):
         """Return the atoms' and the encoder's loss, and the arguments of `log`."""
         x, guess = self.targets(batch.x) - self.readout.bias, self.encoder(batch.x)
         atoms = self.readout.atoms()
-        fixed = map(ops.stop_gradient, (x, guess, atoms))
-        best = fista(*fixed, self.l1, not self.nonnegative, SEARCH_STEPS)
+        start, fixed = ops.stop_gradient(guess), ops.stop_gradient(atoms)
+        best = fista(
+            ops.stop_gradient(x),
+            start,
+            fixed,
+            self.l1,
+            not self.nonnegative,
+            SEARCH_STEPS,
+        )
         misses = ops.sum(ops.square(x - ops.matmul(best, atoms)), axis=-1) / 2
         energy = ops.mean(
             (misses + self.l1 * ops.sum(ops.abs(best), -1)) * batch.weights

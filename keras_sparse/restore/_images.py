@@ -101,7 +101,7 @@ def _atoms_of(coder: Any, channels: int) -> np.ndarray | None:
     atoms = atoms[..., None] if atoms.ndim == 3 else atoms
     if atoms.ndim != 4 or atoms.shape[-1] != channels or atoms[0].size == channels:
         raise ValueError(
-            f"The coder must be fitted on patches with the image's {channels} channels, "
+            f"The coder must be fitted on patches with {channels} channels, "
             f"as from `sample_patches`. Its atoms have shape {atoms.shape[1:]}."
         )
     return atoms
