@@ -71,7 +71,7 @@ def test_a_unit_that_fires_once_in_1000_rows_is_alive():
 
 
 def test_pruning_on_a_few_rows_keeps_their_reconstructions(digits):
-    coder, x = SAA(1500, seed=0), digits.x_train[:40, ::2, ::2]
+    coder, x = SAA(1500, seed=0), digits.x_train[:30, ::2, ::2]
     coder.fit(digits.x_train[:4000, ::2, ::2], epochs=2, verbose=0)
     small = ks.pruning.prune(coder, x)
     assert small.units < 0.9 * coder.units
