@@ -36,6 +36,7 @@ from keras_sparse._backend._kernels import (
 from keras_sparse._backend._loop import Batch, Group, StepLoop
 from keras_sparse._backend._tensors import (
     BACKEND,
+    WORKERS,
     Logs,
     Shape,
     Tensor,
@@ -48,6 +49,7 @@ from keras_sparse._backend._tensors import (
 
 __all__ = [
     "BACKEND",
+    "WORKERS",
     "Batch",
     "Compiled",
     "Group",

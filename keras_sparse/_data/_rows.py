@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from keras_sparse import _backend, _validation
-from keras_sparse._backend import Shape
+from keras_sparse._backend import WORKERS, Shape
 from keras_sparse._data._batches import finite
 
 BLOCK_VALUES = 2**20
-# The blocks that a function works on at once, while the next is read.
-WORKERS = 3
 
 
 class Rows:
@@ -125,6 +123,9 @@ class Rows:
 def _overlapped(
     function: Callable, blocks: Iterator[np.ndarray]
 ) -> Iterator[np.ndarray]:
+    if not WORKERS:
+        yield from map(function, blocks)
+        return
     # The first is computed here, where any compiling finds Keras's state.
     yield from map(function, itertools.islice(blocks, 1))
     with ThreadPoolExecutor(WORKERS) as workers:
