@@ -252,7 +252,7 @@ class SparseAutoAssociator(Coder):
         codes -= (means := codes.mean(axis=0))
         ridge = START_RIDGE * np.sum(codes * codes) / self.units + 1e-6
         atoms = _algebra.ridge_regression(codes, x, ridge).astype("float32")
-        atoms = to_numpy(self.readout.kernel.constraint(atoms))
+        atoms = to_numpy(self.readout.kernel.constraint(ops.convert_to_tensor(atoms)))
         self.readout.set_weights([atoms, x.mean(axis=0) - means @ atoms])
 
     def _reconstruct(self, batch: Batch, training: bool) -> tuple[Tensor, tuple]:

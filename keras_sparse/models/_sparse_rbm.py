@@ -191,6 +191,10 @@ class SparseRBM(Coder):
         """Return each row's free energy, `(rows,)`: a constant less its log density."""
         return self.collect(self._free_energy, x)
 
+    def learned(self) -> list[keras.Variable]:
+        # The halves share their kernel, so freezing the encoder freezes the machine.
+        return self.trainable_weights if self.projection.trainable else []
+
     def default_optimizer(self, rate: float) -> keras.optimizers.Optimizer:
         # The first gradients are huge, and a long memory of them would stall the rest.
         return keras.optimizers.AdamW(rate, WEIGHT_DECAY, beta_1=0.5, beta_2=0.95)
