@@ -106,3 +106,11 @@ def test_bad_input_is_refused_by_its_cause(coder):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_opaque_alpha_and_grey_stored_as_colour_change_nothing():
+    grey = NOISY[:32, :40].clip(0, 255).astype("uint8")
+    expected, opaque = ks.restore.denoise(grey), np.full_like(grey, 255)
+    assert np.std(expected - GREY[:32, :40]) < 0.8 * 25
+    found = ks.restore.denoise(np.dstack([grey, grey, grey, opaque]))
+    np.testing.assert_array_equal(found, np.dstack([*[expected] * 3, opaque]))

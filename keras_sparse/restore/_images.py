@@ -77,6 +77,15 @@ class _Image:
             )
         return window
 
+    def distinct_channels(self) -> tuple[list[int], list[int]]:
+        """Return the channels that vary and copy no other, and each one's original."""
+        planes = np.moveaxis(self.values, -1, 0)
+        originals = [
+            next(i for i, other in enumerate(planes) if np.array_equal(plane, other))
+            for plane in planes
+        ]
+        return sorted({i for i in originals if np.ptp(planes[i])}), originals
+
     def like_given(self, values: np.ndarray) -> np.ndarray:
         """Return restored values in the image's own units, shape and dtype."""
         values = values.reshape(self.given.shape) * np.float64(self.unit) + self.mean
@@ -170,8 +179,14 @@ def denoise(image: Any, sigma: float | None = None, coder: Any = None) -> np.nda
     own = _Image(image)
     channels = own.values.shape[-1]
     window = own.window(atoms := _atoms_of(coder, channels))
+    # Opaque alpha, or grey stored as colour, would pass for an image without noise.
+    distinct, originals = own.distinct_channels()
+    if coder is None and 0 < len(distinct) < channels:
+        result = own.given.copy()
+        result[..., distinct] = denoise(result[..., distinct], sigma)
+        return result[..., originals]
     if sigma is None:
-        noise = _guesses.noise_level(own.values, own.window(None))
+        noise = _guesses.noise_level(own.values[..., distinct or [0]], own.window(None))
     else:
         noise = _validation.number("sigma", sigma, "[0, inf)") / own.unit
     # Less than this is lost in float32.
