@@ -37,6 +37,6 @@ args.output.mkdir(parents=True, exist_ok=True)
 net.save(args.output / "classifier.keras")
 print(f"Saved classifier.keras in {args.output}")
 if data.y_test is not None and len(data.y_test):
-    guesses = np.array(net.class_names)[net.predict(data.x_test).argmax(axis=1)]
+    guesses = net.predict_labels(data.x_test)
     error = np.mean(guesses != names[data.y_test])
     print(f"Error on {len(guesses):,} test images: {error:.2%}")

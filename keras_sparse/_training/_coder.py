@@ -163,8 +163,8 @@ class Coder(keras.Model):
             raise ValueError(
                 f"The coder takes rows of shape {self.row_shape}, or of width "
                 f"{math.prod(self.row_shape)}. Received rows of shape {shape}."
-                + " If their steps are last, pass `x.swapaxes(1, 2)`."
-                * is_swapped
+                + " If their steps are last, pass `x.swapaxes(1, 2)`." * is_swapped
+                + " For one row, pass `x[None]`." * (shape == self.row_shape[1:])
             )
         return self.row_shape
 

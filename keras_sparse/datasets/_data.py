@@ -1,6 +1,6 @@
 """What `load` returns, and the checks that every file of arrays goes through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,8 @@ class ShowsShapes:
     """Prints a result's arrays as shapes, not as pages of pixels."""
 
     def __repr__(self) -> str:
-        fields = (f"{k}={getattr(v, 'shape', v)}" for k, v in vars(self).items())
+        shown = {k: getattr(v, "shape", v) for k, v in vars(self).items()}
+        fields = (f"{k}={v}" for k, v in shown.items() if k != "files")
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
@@ -34,6 +35,8 @@ class Data(ShowsShapes):
         y_train, y_test: int64, `(rows,)`, or `None` for a split without labels.
         class_names: The name of each label, the same for both splits.
         x_unlabelled: Further images without labels, like `x_train`, or `None`.
+        files: For a folder of images, each row's path, under the keys `"train"`,
+            `"test"` and, if there are any, `"unlabelled"`.
 
     Example:
 
@@ -49,6 +52,7 @@ class Data(ShowsShapes):
     y_test: np.ndarray | None
     class_names: list[str]
     x_unlabelled: np.ndarray | None = None
+    files: dict[str, np.ndarray] = field(default_factory=dict)
 
     def split(self, name: str) -> Split:
         """Return the images and labels of the "train" or "test" split."""

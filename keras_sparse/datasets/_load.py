@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from keras_sparse import _validation
 from keras_sparse.datasets import _array_files, _tfds
 from keras_sparse.datasets._choice import Choice, Source, is_name
@@ -64,9 +66,9 @@ def load(
     Returns:
         A `Data` with `x_train` and `x_test`, float32 in [0, 1] of shape
         `(rows, height, width, channels)`; `y_train` and `y_test`, int64 of shape
-        `(rows,)`, or `None` without labels; `class_names`; and `x_unlabelled`,
+        `(rows,)`, or `None` without labels; `class_names`; `x_unlabelled`,
         the images that lie beside the class folders or in an unlabelled folder or
-        split, or `None`.
+        split, or `None`; and for a folder of images, the `files` of each split.
 
     Example:
 
@@ -81,7 +83,9 @@ def load(
         return opened
     train, test = map(opened.split, SPLITS)
     pool = opened.split(UNLABELLED)[0] if UNLABELLED in opened.splits else None
-    return Data(*train, *test, opened.class_names, pool)
+    paths = opened.splits if isinstance(opened, ImageFolder) else {}
+    files = {split: np.array(own, object) for split, own in paths.items()}
+    return Data(*train, *test, opened.class_names, pool, files)
 
 
 def open_source(

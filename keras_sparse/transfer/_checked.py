@@ -94,6 +94,8 @@ class Classifier(keras.Model):
             raise ValueError(
                 f"The classifier takes rows of shape {shape}. "
                 f"Received rows of shape {rows.shape}."
+                + " For one row, pass `x[None]`."
+                * (rows.shape == shape[1:])
             )
         if mismatch := _data.Profile(**self._known()["profile"]).mismatch(rows):
             raise ValueError(f"{mismatch} Rescale the input.")
@@ -183,6 +185,10 @@ class Classifier(keras.Model):
         if isinstance(inputs, np.ndarray) or _data.column_names(inputs):
             inputs = self._shaped(self._rows(inputs).x)  # type: ignore[attr-defined]
         return super().__call__(inputs, *args, **kwargs)
+
+    def predict_labels(self, x: Any) -> np.ndarray:
+        """Return the likeliest of `class_names` for each row of `x`."""
+        return np.take(self.class_names, self.predict(x, verbose=0).argmax(axis=-1))
 
     def probabilities(self, x: Any) -> np.ndarray:
         """As `predict`, by direct calls: for a few rows, that compiles nothing."""

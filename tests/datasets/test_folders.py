@@ -165,3 +165,14 @@ def test_unclear_layouts(tmp_path, names, cause):
     fill(tmp_path, *names)
     with pytest.raises((ValueError, FileNotFoundError), match=cause):
         load(tmp_path)
+
+
+def test_each_row_names_its_file(tmp_path):
+    names = [f"{folder}/{n}.png" for folder in ("a", "b", "unlabelled") for n in "123"]
+    fill(tmp_path, *names)
+    data = load(tmp_path, test_fraction=0.3)
+    for split in ("train", "test", "unlabelled"):
+        files = [p.relative_to(tmp_path).as_posix() for p in data.files[split]]
+        assert files == [names[level] for level in levels(getattr(data, f"x_{split}"))]
+    assert ".png" not in repr(data)
+    assert load("mnist_sample").files == {}

@@ -56,6 +56,8 @@ def test_labels_of_every_form_train_the_same_classifier(tmp_path):
         np.testing.assert_allclose(array(net(X)), expected, atol=1e-6)
     for copy in both(net, tmp_path):
         assert copy.class_names == ["cat", "dog", "owl"]
+        likeliest = [copy.class_names[index] for index in expected.argmax(axis=1)]
+        assert copy.predict_labels(X).tolist() == likeliest
         with pytest.raises(ValueError, match="'fox' is none of the 3 classes"):
             copy.evaluate(X[:1], ["fox"])
     with pytest.raises(ValueError, match="label 3 is none of the 3 classes"):
@@ -105,3 +107,9 @@ def test_a_lower_forward_rule_starts_no_plain_network():
     )
     with pytest.raises(ValueError, match="sparsify='forward'"):
         ks.transfer.initialize(model, stack)
+
+
+def test_one_image_without_its_batch_axis_is_told_so():
+    for call in (new_net().predict, adapted(SAA(6), X).encode):
+        with pytest.raises(ValueError, match=r"For one row, pass `x\[None\]`"):
+            call(X[0])

@@ -61,7 +61,7 @@ def test_saved_model(both, tmp_path, request):
     np.testing.assert_allclose(served, array(both(X)), atol=1e-4)
 
 
-@pytest.mark.skipif(not ON_TENSORFLOW, reason="Keras makes LiteRT files on TensorFlow")
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="JAX has no LiteRT export")
 def test_litert(both, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
