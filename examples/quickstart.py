@@ -1,4 +1,4 @@
-"""Learn features from 10,000 unlabelled digits, then classify with 100 labels."""
+"""Learn features from 3,000 unlabelled digits, then classify with 100 labels."""
 
 import argparse
 from pathlib import Path
@@ -10,6 +10,7 @@ import keras_sparse as ks
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--output", type=Path, default=Path("output"))
+parser.add_argument("--digits", type=int, default=3000, help="up to 10,000")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--quick", action="store_true", help="only check that it runs")
 args = parser.parse_args()
@@ -19,7 +20,7 @@ keras.utils.set_random_seed(args.seed)
 data = ks.datasets.load("mnist_sample")
 order = np.random.default_rng(args.seed).permutation(len(data.y_train))
 few = np.concatenate([order[data.y_train[order] == digit][:10] for digit in range(10)])
-images = data.x_train[: 256 if args.quick else None]
+images = data.x_train[: 256 if args.quick else args.digits]
 
 print(f"Learning patches from {len(images):,} digits, without their labels")
 coder = ks.models.PatchCoder(16) if args.quick else ks.models.PatchCoder()

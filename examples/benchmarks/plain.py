@@ -269,4 +269,8 @@ def batches(x: np.ndarray, size: int, paired: bool = False) -> Any:
         .repeat()
         .map(lambda i: tf.gather(rows, i))
     )
-    return (data.map(lambda batch: (batch, batch)) if paired else data).prefetch(2)
+    data = data.map(lambda batch: (batch, batch)) if paired else data
+    # The end of a fit can wait seconds for the autotuner's thread to wake up.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return data.prefetch(2).with_options(options)

@@ -6,7 +6,9 @@ it, with a cosine decay over those. The fastest of each side is then timed. Comp
 left out. Ours includes `adapt`, and the plain models get their rows scaled for nothing.
 """
 
+import bisect
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,22 @@ parser = timing.parser(__doc__)
 parser.add_argument("--photographs", help="a folder, for sizes that were not tuned to")
 parser.add_argument("--only", default="", help="a part of the names to run")
 args = parser.parse_args()
+results = timing.Results(args, "time_to_quality")
 # Shares of the goal's rows, each about 1.2 times the last.
 LADDER = np.geomspace(1 / 8, 1.2, 2 if args.quick else 14)
+# For our side and then the plain one: each batch, with factors on the default rate.
+# The auto-associator's rate trades error for activity, and so needs fine steps.
+GRIDS = {
+    plain.SparseAutoAssociator: (
+        {128: (0.92, 1, 0.85, 1.1, 1.25)},
+        {128: (1, 0.92, 0.75, 1.25), 256: (1, 1.5)},
+    ),
+    plain.EnergyBasedCoder: (
+        {128: (1, 1.5, 0.7), 256: (1.5,)},
+        {128: (3, 6, 1.5), 256: (6, 3)},
+    ),
+    plain.ConvAutoAssociator: ({64: (2, 1), 128: (2,)}, {64: (2, 1), 128: (2,)}),
+}
 
 
 def our_side(coder: ks.models.Coder, x: np.ndarray, tests: np.ndarray) -> tuple:
@@ -78,39 +94,52 @@ def quality(side: tuple, *settings: Any) -> np.ndarray:
     )
 
 
+def first_pass(test: Callable[[int], bool], low: int, high: int) -> int:
+    """Return the first rung from `low` that passes, or `high` if the last one fails."""
+    if low >= high or not test(high - 1):
+        return high
+    return bisect.bisect_left(range(high), True, low, high - 1, key=test)
+
+
 def fastest(side: tuple, goal: np.ndarray, rows: int, grid: dict) -> list[tuple]:
     """Return, for each batch, the settings that meet the goal on the fewest rows."""
-    found = []
+    found, measure = {}, functools.cache(functools.partial(quality, side))
     for batch, factors in grid.items():
         ladder = np.unique(np.ceil(LADDER * rows / 16 / batch).astype(int)) * 16 * batch
-        best, own = len(ladder), []
+        best = len(ladder)
         for factor in factors:
-            measure = functools.cache(
-                lambda i, s=(batch, factor), n=ladder: quality(side, *s, int(n[i]))
-            )
-            low, high = 0, best
-            while low < high:
-                # A rate is dropped at once unless it beats the best so far.
-                middle = high - 1 if own and high == best else (low + high) // 2
-                low, high = (
-                    (low, middle)
-                    if measure(middle)[0] <= goal[0]
-                    else (middle + 1, high)
-                )
-            if low < best and measure(low)[1] <= goal[1]:
-                best, own = low, [(batch, factor, int(ladder[low]))]
-        found += own
-    return found
+            rungs = [(batch, factor, count) for count in ladder.tolist()]
+
+            def meets(rung: int, rungs: list = rungs) -> np.ndarray:
+                return measure(*rungs[rung]) <= goal
+
+            # Activity may rise or fall with more rows, so the error goes first.
+            low = first_pass(lambda rung: meets(rung)[0], 0, best)
+            if low < best and not meets(low).all():
+                low = first_pass(lambda rung: meets(rung).all(), low + 1, best)
+            if low < best:
+                best, found[batch] = low, rungs[low]
+    return list(found.values())
 
 
-def compare(
-    coder: Any, model: plain.Plain, x: np.ndarray, rows: int, grids: tuple
-) -> list:
+def compare(coder: Any, model: plain.Plain, x: np.ndarray, rows: int) -> list:
+    grids = GRIDS[type(model)]
     x, tests = x[:-2000], x[-2000:]
     sides = our_side(coder, x, tests), plain_side(model, x, tests)
-    goal, jobs = quality(sides[1], 128, 1, rows), {}
-    for index, (side, grid) in enumerate(zip(sides, grids, strict=True)):
-        for settings in fastest(side, goal, rows, grid) or [(128, 1, rows)] * index:
+
+    def search(**_: Any) -> dict[str, list]:
+        goal = quality(sides[1], 128, 1, rows)
+        pairs = zip(sides, grids, strict=True)
+        found = [fastest(side, goal, rows, grid) for side, grid in pairs]
+        return {
+            "goal": goal.tolist(),
+            "found": [found[0], found[1] or [(128, 1, rows)]],
+        }
+
+    kept = results.get(search, model=type(model).__name__, row=x.shape[1:])
+    goal, jobs = kept["goal"], {}
+    for index, side in enumerate(sides):
+        for settings in map(tuple, kept["found"][index]):
             jobs[index, settings] = functools.partial(
                 timing.seconds, functools.partial(side[0], *settings)
             )
@@ -131,34 +160,26 @@ def compare(
 def jobs(
     name: str, flat: np.ndarray, images: np.ndarray, wide: int, narrow: int
 ) -> dict:
-    features, models, epochs = (
-        flat.shape[1],
-        ks.models,
-        3 * (len(flat) // 2048 - 1) * 2048,
-    )
+    models, features = ks.models, flat.shape[1]
+    three_epochs = 3 * (len(flat) // 2048 - 1) * 2048
     return {
         f"SparseAutoAssociator({wide}), {name}": lambda: compare(
             models.SparseAutoAssociator(wide, seed=0),
             plain.SparseAutoAssociator(features, wide),
-            *(
-                flat,
-                epochs,
-                ({128: (1, 1.2, 1.5)}, {128: (1, 0.75, 0.5), 256: (1, 1.5)}),
-            ),
+            flat,
+            three_epochs,
         ),
         f"EnergyBasedCoder({narrow}), {name}": lambda: compare(
             models.EnergyBasedCoder(narrow, seed=0),
             plain.EnergyBasedCoder(features, narrow),
-            *(
-                flat,
-                epochs,
-                ({128: (1, 1.5), 256: (1.5,)}, {128: (3, 6, 1.5), 256: (6, 3)}),
-            ),
+            flat,
+            three_epochs,
         ),
         f"ConvAutoAssociator(whiten=False), {name}": lambda: compare(
             models.ConvAutoAssociator(whiten=False, seed=0),
             plain.ConvAutoAssociator(*images.shape[2:]),
-            *(images, 12_288, ({128: (1,), 64: (1, 2)}, {128: (2,), 64: (1, 2)})),
+            images,
+            12_288,
         ),
     }
 
@@ -168,7 +189,7 @@ every = jobs("MNIST", digits.reshape(-1, 784), digits, 16 if args.quick else 784
 if args.photographs:
     cut = functools.partial(ks.datasets.sample_patches, args.photographs)
     grey = cut(20, 43_008, remove_mean=True, color_mode="grayscale").reshape(-1, 400)
-    every |= jobs("photographs", grey, cut(32, 14_288), 512, 300)
+    every |= jobs("photographs", grey, cut(24, 14_288), 512, 300)
 settings = "Rows; batch; times its default rate"
 timing.print_table(
     ["", "Goal", "Ours, s", settings, "Tuned plain Keras, s", settings, "Ratio"],

@@ -37,7 +37,7 @@ def fit_on_photographs(
         seed=coder.seed,
     )
     start = time.perf_counter()
-    coder.fit(patches[:count], epochs=6, verbose=0)
+    coder.fit(patches[:count], epochs=3, verbose=0)
     seconds = time.perf_counter() - start
     logs = coder.evaluate(patches[count:], verbose=0, return_dict=True)
     pairs = unit_rows(coder.get_filters()) * unit_rows(coder.get_filters(decoder=True))

@@ -6,6 +6,7 @@ differentiate it, compile it and spread it over devices.
 
 from keras_sparse._backend import _undocumented as undocumented
 from keras_sparse._backend._compiled import (
+    BLOCKS_AHEAD,
     Compiled,
     briefly,
     fused,
@@ -36,7 +37,6 @@ from keras_sparse._backend._kernels import (
 from keras_sparse._backend._loop import Batch, Group, StepLoop
 from keras_sparse._backend._tensors import (
     BACKEND,
-    WORKERS,
     Logs,
     Shape,
     Tensor,
@@ -49,7 +49,7 @@ from keras_sparse._backend._tensors import (
 
 __all__ = [
     "BACKEND",
-    "WORKERS",
+    "BLOCKS_AHEAD",
     "Batch",
     "Compiled",
     "Group",

@@ -1,8 +1,11 @@
 """Compiles functions of tensors."""
 
+import collections
 import functools
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -15,6 +18,10 @@ from keras_sparse._backend._tensors import (
     to_numpy,
     view,
 )
+
+# The blocks of rows that are computed while the next is read. One block's small
+# operations leave cores idle on TensorFlow, where JAX fuses them.
+BLOCKS_AHEAD = {"tensorflow": 3, "jax": 1}.get(BACKEND, 0)
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -61,10 +68,35 @@ class Compiled:
         with keras.StatelessScope(list(zip(self._variables, values, strict=True))):
             return function(x)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def _start(self, x: np.ndarray) -> Tensor:
         if BACKEND == "jax":
-            return np.asarray(self._function([v.value for v in self._variables], x))
-        return view(self._function(as_tensor(x)))
+            return self._function([v.value for v in self._variables], x)
+        return self._function(as_tensor(x))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return view(self._start(x))
+
+    def each(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the result for each block, in order, reading `BLOCKS_AHEAD` ahead."""
+        if BACKEND != "tensorflow":
+            # JAX returns at once, and computes in threads of its own.
+            yield from map(view, _delayed(map(self._start, blocks)))
+            return
+        # The first is computed here, where any compiling finds Keras's state.
+        yield from map(self, itertools.islice(blocks, 1))
+        with ThreadPoolExecutor(BLOCKS_AHEAD) as workers:
+            jobs = (workers.submit(self, block) for block in blocks)
+            yield from (job.result() for job in _delayed(jobs))
+
+
+def _delayed(jobs: Iterator) -> Iterator:
+    """Yield each job once `BLOCKS_AHEAD` more have started."""
+    started: collections.deque = collections.deque()
+    for job in jobs:
+        started.append(job)
+        if len(started) > BLOCKS_AHEAD:
+            yield started.popleft()
+    yield from started
 
 
 def briefly(function: Callable, model: keras.Layer, shape: Shape) -> Callable:

@@ -15,9 +15,6 @@ Logs: TypeAlias = dict[str, Tensor]
 BACKEND = keras.backend.backend()
 # TensorFlow reads memory that it does not own only from a multiple of this address.
 ALIGNMENT = 64
-# The blocks of rows to compute at once, while the next is read. One block's small
-# operations leave cores idle on TensorFlow, where JAX fuses them.
-WORKERS = 3 if BACKEND == "tensorflow" else 0
 
 
 def is_tf_dataset(x: object) -> bool:

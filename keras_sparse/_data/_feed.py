@@ -15,6 +15,9 @@ from keras_sparse._data._rows import Rows
 
 # The most batches, and values, in a group.
 GROUP_STEPS, GROUP_VALUES = 64, 2**21
+# A shuffled epoch this long fills its last batch with its first rows, since a short
+# batch would be compiled on its own.
+FILLED_STEPS = 64
 
 
 class Feed:
@@ -99,6 +102,8 @@ class Feed:
     def _cut(self, rows: ArrayRows, random: Any, most: int | None) -> Iterator[Group]:
         """As `_grouped`, with one copy for a whole group. `check_finite` has run."""
         order = rows.order(random)
+        if random and len(order) >= FILLED_STEPS * self.batch_size:
+            order = np.resize(order, rows.steps(self.batch_size) * self.batch_size)
         while len(order):
             size = min(self.batch_size, len(order))
             arrays = self._room(size, 2 + rows.has_target, most)

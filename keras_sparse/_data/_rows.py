@@ -1,16 +1,14 @@
 """What all sources of rows have in common."""
 
-import collections
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from keras_sparse import _backend, _validation
-from keras_sparse._backend import WORKERS, Shape
+from keras_sparse._backend import BLOCKS_AHEAD, Shape
 from keras_sparse._data._batches import finite
 
 BLOCK_VALUES = 2**20
@@ -107,31 +105,14 @@ class Rows:
             raise ValueError("The data set never ends: give a part, as with `.take`.")
         return self._buffered(shape)
 
-    def map(self, function: Callable, shape: Shape) -> Iterator[np.ndarray]:
-        """Yield a compiled `function` of each of the `blocks`, in order."""
-        return _overlapped(function, self.blocks(shape))
+    def map(self, function: _backend.Compiled, shape: Shape) -> Iterator[np.ndarray]:
+        """Yield a `function` of each of the `blocks`, in order."""
+        return function.each(self.blocks(shape))
 
     def _buffered(self, shape: Shape) -> Iterator[np.ndarray]:
-        buffers = [np.empty(0, "float32")] * (WORKERS + 1)
+        buffers = [np.empty(0, "float32")] * (BLOCKS_AHEAD + 1)
         for turn, block in zip(itertools.cycle(range(len(buffers))), self.raw_blocks()):
             if block.size > buffers[turn].size:
                 buffers[turn] = _backend.aligned_empty((block.size,))
             out = buffers[turn][: block.size].reshape(block.shape)
             yield finite(block, out).reshape(-1, *shape)
-
-
-def _overlapped(
-    function: Callable, blocks: Iterator[np.ndarray]
-) -> Iterator[np.ndarray]:
-    if not WORKERS:
-        yield from map(function, blocks)
-        return
-    # The first is computed here, where any compiling finds Keras's state.
-    yield from map(function, itertools.islice(blocks, 1))
-    with ThreadPoolExecutor(WORKERS) as workers:
-        jobs: collections.deque = collections.deque()
-        for block in blocks:
-            jobs.append(workers.submit(function, block))
-            if len(jobs) > WORKERS:
-                yield jobs.popleft().result()
-        yield from (job.result() for job in jobs)

@@ -103,8 +103,8 @@ class Encoder:
             codes = _data.map_padded(self._function_for, rows)
         else:
             function, most = self._function_for(rows.shape[1:]), self._part
-            starts = range(0, len(rows), most)
-            codes = np.concatenate([function(rows[i : i + most]) for i in starts])
+            parts = (rows[start : start + most] for start in range(0, len(rows), most))
+            codes = np.concatenate([*function.each(parts)])
         if not np.isfinite(codes.sum(dtype="float32")):
             raise ValueError("The encoder gives NaN or infinite codes for these rows.")
         return codes

@@ -16,9 +16,11 @@ class Functions:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.loops: dict[tuple, _backend.StepLoop] = {}
-        self._compiled: dict[tuple, Callable] = {}
+        self._compiled: dict[tuple, _backend.Compiled] = {}
 
-    def of_rows(self, function: Callable, shape: Shape, *settings: Any) -> Callable:
+    def of_rows(
+        self, function: Callable, shape: Shape, *settings: Any
+    ) -> _backend.Compiled:
         """Return `function(rows, *settings)`, from NumPy to float32 NumPy."""
         key = (function, shape, settings)
         if key not in self._compiled:

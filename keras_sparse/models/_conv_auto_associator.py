@@ -83,12 +83,13 @@ class ConvAutoAssociator(Coder):
         ]
         if not counts:
             raise _validation.refuse("filters", "one or more integers", filters)
-        options: Any = {
-            "scaling": scaling_for(scaling, rank),
-            "learning_rate": learning_rate,
-            "seed": seed,
-        }
-        super().__init__(counts[-1], **options, **kwargs)
+        super().__init__(
+            counts[-1],
+            scaling=scaling_for(scaling, rank),
+            learning_rate=learning_rate,
+            seed=seed,
+            **kwargs,
+        )
         self.filters, self.rule = tuple(counts), rules.Winners(rate)
         self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
         self.kernel_size = _validation.sizes("kernel_size", kernel_size, rank)

@@ -81,12 +81,9 @@ class EnergyBasedCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options: Any = {
-            "scaling": scaling,
-            "learning_rate": learning_rate,
-            "seed": seed,
-        }
-        super().__init__(units, **options, **kwargs)
+        super().__init__(
+            units, scaling=scaling, learning_rate=learning_rate, seed=seed, **kwargs
+        )
         self.encoder_network = _steps.network_from(encoder_network, "encoder_network")
         self.decoder_network = _steps.network_from(decoder_network, "decoder_network")
         self.abilities = _training.dense_abilities(self) | {"energy"}

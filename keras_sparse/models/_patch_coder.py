@@ -78,12 +78,13 @@ class PatchCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options: Any = {
-            "scaling": scaling_for(scaling, rank),
-            "learning_rate": learning_rate,
-            "seed": seed,
-        }
-        super().__init__(units, **options, **kwargs)
+        super().__init__(
+            units,
+            scaling=scaling_for(scaling, rank),
+            learning_rate=learning_rate,
+            seed=seed,
+            **kwargs,
+        )
         self.rank: int = _validation.one_of("rank", rank, _steps.CONVOLUTIONS)
         self.patch_size = (
             None

@@ -62,12 +62,9 @@ class PrototypeCoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options: Any = {
-            "scaling": scaling,
-            "learning_rate": learning_rate,
-            "seed": seed,
-        }
-        super().__init__(units, **options, **kwargs)
+        super().__init__(
+            units, scaling=scaling, learning_rate=learning_rate, seed=seed, **kwargs
+        )
         self.rate = _validation.number("rate", rate, "(0, 1)")
         self.components = _validation.integer("components", components)
         self.whitening = _validation.number("whitening", whitening, "[0, 1]")

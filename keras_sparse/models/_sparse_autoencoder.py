@@ -86,12 +86,9 @@ class SparseAutoencoder(Coder):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        options: Any = {
-            "scaling": scaling,
-            "learning_rate": learning_rate,
-            "seed": seed,
-        }
-        super().__init__(units, **options, **kwargs)
+        super().__init__(
+            units, scaling=scaling, learning_rate=learning_rate, seed=seed, **kwargs
+        )
         self.rule: Any = rule and rules.get(rule)
         if not isinstance(self.rule, rules.TopK | None):
             raise _validation.refuse("rule", "TopK, BatchTopK, JumpReLU or None", rule)

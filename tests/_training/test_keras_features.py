@@ -11,6 +11,7 @@ import pytest
 from helpers import EBC, SAA, adapted, array, assert_same_weights, matrices, table
 
 import keras_sparse as ks
+from keras_sparse import _data
 
 X = table()
 
@@ -162,3 +163,15 @@ def test_a_stream_of_unknown_length_is_read_again_each_epoch():
     coder = SAA(4)
     coder.fit(Loader(), epochs=2, verbose=0)
     assert int(array(coder.optimizer.iterations)) == 12
+
+
+def test_a_long_shuffled_epoch_fills_its_last_batch_and_misses_no_row():
+    def batches(count, seed):
+        rows = _data.read(np.arange(count, dtype="float32")[:, None])
+        groups = _data.Feed(rows, (1,), 4, seed=seed).groups(0)
+        return [x[:, 0].tolist() for g in groups for x in g.arrays[0][: g.steps]]
+
+    filled = batches(401, 0)
+    assert np.shape(filled) == (101, 4)
+    assert set(np.ravel(filled)) == set(range(401))
+    assert len(batches(401, None)[-1]) == len(batches(41, 0)[-1]) == 1
