@@ -10,6 +10,8 @@ import pytest
 from helpers import CONV, EBC, PROTOTYPES, SAA, Stack, array
 from packaging.version import Version
 
+from keras_sparse import models, rules
+
 SAVED = Path(__file__).parent / "saved"
 # The coders whose weights are in `weights/`.
 CODERS = {
@@ -23,6 +25,11 @@ CODERS = {
         end_to_end_epochs=1,
     ),
     "deep": lambda: Stack([CONV((2, 3), kernel_size=3), PROTOTYPES(5, components=4)]),
+    "patches": lambda: models.PatchCoder(6, cells=2),
+    "autoencoder": lambda: models.SparseAutoencoder(5, rules.JumpReLU(2), nested=[2]),
+    "dictionary": lambda: models.DictionaryCoder(5, steps=1),
+    "rbm": lambda: models.SparseRBM(5),
+    "experts": lambda: models.ProductOfExperts(5, components=4),
 }
 
 
@@ -42,6 +49,15 @@ def assert_whole(coder, expected):
     np.testing.assert_allclose(coder.decode(codes), expected["output"], atol=1e-3)
     if coder.compiled:
         assert array(coder.optimizer.iterations) == expected["steps"]
+
+
+def test_every_model_has_a_saved_file():
+    files = SAVED.glob("*/*.keras")
+    configs = (
+        json.loads(zipfile.Path(path, "config.json").read_text()) for path in files
+    )
+    saved = {config["class_name"] for config in configs}
+    assert saved == set(models.__all__) - {"Coder", "LeNet"}
 
 
 @each("*.keras")

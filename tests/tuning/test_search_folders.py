@@ -120,6 +120,18 @@ def test_a_folder_of_0_1_0_opens_and_extends(
         np.testing.assert_allclose(codes, saved["codes"], atol=1e-5)
 
 
+@pytest.mark.parametrize("later", [False, True], ids=["now", "later"])
+def test_a_folder_of_0_2_0_opens(later, tmp_path, monkeypatch, trials):
+    source = SAVED.parents[1] / "0.2.0" / "searches" / "labelled"
+    if later:
+        change_the_defaults(monkeypatch)
+    result = search(shutil.copytree(source, tmp_path / "copy"), **CALLS["labelled"]())
+    assert not trials
+    with np.load(source.with_suffix(".npz")) as saved:
+        assert result.score == saved["score"]
+        np.testing.assert_allclose(outputs(result), saved["output"], atol=1e-5)
+
+
 def test_a_folder_of_0_1_0_keeps_what_a_new_default_would_change(
     tmp_path, monkeypatch, trials
 ):
