@@ -3,8 +3,11 @@
 A block that imports keras_sparse begins a program. Any other continues the last one.
 """
 
+import contextlib
+import multiprocessing
+import os
 import re
-import subprocess
+import runpy
 import sys
 import tempfile
 import time
@@ -26,6 +29,8 @@ ARGUMENTS = {
     "restoration.py": ["--photographs {photos}"],
     "defaults.py": ["--photographs {photos}"],
 }
+# A job is forked from a process that has imported these, which saves it seconds.
+multiprocessing.set_forkserver_preload(["keras", "tensorflow", "matplotlib.figure"])
 
 
 def programs(page: Path) -> list[str]:
@@ -40,31 +45,50 @@ def programs(page: Path) -> list[str]:
     return found
 
 
-def commands(photos: Path) -> list[tuple[str, list]]:
+def commands(scratch: Path) -> list[list[str]]:
     jobs = []
     for script in sorted((ROOT / "examples").rglob("*.py")):
         if ".parse_args()" in script.read_text("utf-8"):
             for line in ARGUMENTS.get(script.name, [""]):
-                words = [word.format(photos=photos) for word in line.split()]
-                jobs.append((script.name, [script, *words, "--quick"]))
+                words = [word.format(photos=scratch) for word in line.split()]
+                jobs.append([str(script), *words, "--quick"])
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        jobs += [(page.name, ["-c", program]) for program in programs(page)]
-    return [job for job in jobs if not sys.argv[1:] or job[0] in sys.argv[1:]]
+        for index, program in enumerate(programs(page)):
+            script = scratch / f"{page.stem}_page_{index}.py"
+            script.write_text(program, "utf-8")
+            jobs.append([str(script)])
+    wanted = tuple(sys.argv[1:]) or ""
+    return [job for job in jobs if Path(job[0]).name.startswith(wanted)]
 
 
-def succeeds(job: tuple[str, list]) -> bool:
+def run(command: list[str], folder: str) -> None:
+    os.chdir(folder)
+    sys.argv, sys.path[0] = command, str(Path(command[0]).parent)
+    with Path("printed").open("w") as output, contextlib.redirect_stdout(output):
+        runpy.run_path(command[0], run_name="__main__")
+
+
+def succeeds(command: list[str]) -> bool:
+    sets_backend = 'environ["KERAS_BACKEND"]' in Path(command[0]).read_text("utf-8")
+    context = multiprocessing.get_context("spawn" if sets_backend else "forkserver")
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        result = subprocess.run(
-            [sys.executable, *job[1]], cwd=folder, capture_output=True, text=True
-        )
-    errors = f"\n{result.stderr[-3000:]}" if result.returncode else ""
-    print(f"{job[0]}: {time.perf_counter() - start:.0f} s{errors}", flush=True)
-    return not result.returncode
+        process = context.Process(target=run, args=(command, folder))
+        process.start()
+        process.join()
+    seconds, verdict = time.perf_counter() - start, " FAILED" * bool(process.exitcode)
+    print(f"{Path(command[0]).name}: {seconds:.0f} s{verdict}", flush=True)
+    return not process.exitcode
 
 
-with tempfile.TemporaryDirectory() as photos, ThreadPoolExecutor(2) as pool:
-    for index in range(2):
-        blots = np.random.default_rng(index).integers(256, size=(20, 20, 3), dtype="u1")
-        Image.fromarray(blots).resize((160, 160)).save(Path(photos) / f"{index}.jpg")
-    sys.exit(not all(list(pool.map(succeeds, commands(Path(photos))))))
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        for index in range(2):
+            blots = np.random.default_rng(index).integers(256, size=(20, 20, 3))
+            photo = Image.fromarray(blots.astype("uint8")).resize((160, 160))
+            photo.save(Path(scratch) / f"{index}.jpg")
+        sys.exit(not all(list(pool.map(succeeds, commands(Path(scratch))))))
+
+
+if __name__ == "__main__":
+    main()
