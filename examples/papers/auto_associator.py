@@ -56,15 +56,19 @@ class Study:
             name, digits, backgrounds=backgrounds, sizes=sizes
         )
         # Pruning's cost is too small to see on 2,000 digits, so its settings are
-        # chosen on 8,000 more: those that the split leaves out.
+        # chosen, and then measured, on two halves of those and of 8,000 more: the
+        # digits that the split leaves out.
         larger = (*sizes[:2], sizes[2] + 4 * sizes[1])
         spare = ks.datasets.mnist_variant(
             name, digits, backgrounds=backgrounds, sizes=larger
         )
-        self.validation = (
-            np.concatenate([self.data.x_val, spare.x_test[sizes[2] :]]),
-            np.concatenate([self.data.y_val, spare.y_test[sizes[2] :]]),
-        )
+        x = np.concatenate([self.data.x_val, spare.x_test[sizes[2] :]])
+        y = np.concatenate([self.data.y_val, spare.y_test[sizes[2] :]])
+        self.held_out = {
+            "first half": (x[::2], y[::2]),
+            "second half": (x[1::2], y[1::2]),
+            "test": (self.data.x_test, self.data.y_test),
+        }
         self.results = experiment.Results(args, "auto_associator", variant=name)
 
     def _search(self, model: str, trials: int) -> dict[str, Any]:
@@ -88,12 +92,11 @@ class Study:
         found = self.results.get(self._search, model=model, trials=self.args.trials)
         return found["config"] | {"fine_tune_rate": found["fine_tune_rate"]}
 
-    def _run(self, settings: dict[str, Any], final: bool) -> dict[str, float]:
+    def _run(self, settings: dict[str, Any], on: str) -> dict[str, float]:
         data, config = self.data, dict(settings)
-        x, y, held_out = data.x_train, data.y_train, self.validation
-        if final:
+        x, y = data.x_train, data.y_train
+        if on == "test":
             x, y = np.concatenate([x, data.x_val]), np.concatenate([y, data.y_val])
-            held_out = (data.x_test, data.y_test)
         steps = self.epochs * len(x) // BATCH_SIZE
         rate = keras.optimizers.schedules.CosineDecay(
             config.pop("fine_tune_rate"), steps
@@ -103,7 +106,7 @@ class Study:
             keras.utils.set_random_seed(config["seed"])
             net = ks.transfer.classifier(coder, 10, learning_rate=rate)
             net.fit(x, y, BATCH_SIZE, self.epochs, verbose=0)
-            return experiment.error(net, *held_out)
+            return experiment.error(net, *self.held_out[on])
 
         most_removed = config.pop("most_removed", None)
         coder = ks.models.SparseAutoAssociator.from_config(config)
@@ -123,11 +126,13 @@ class Study:
         after = result["error"] if small.units == coder.units else error(small)
         return result | {"pruned_error": after, "units": small.units}
 
-    def runs(self, settings: dict[str, Any]) -> dict[str, list[float]]:
-        """Train on the training and validation digits; list each test measure."""
+    def runs(
+        self, settings: dict[str, Any], on: str = "test", count: int = 0
+    ) -> dict[str, list[float]]:
+        """Train with each seed, and list each measure `on` some held-out digits."""
         runs = [
-            self.results.get(self._run, settings=settings | {"seed": seed}, final=True)
-            for seed in range(self.args.runs)
+            self.results.get(self._run, settings=settings | {"seed": seed}, on=on)
+            for seed in range(count or self.args.runs)
         ]
         return {name: [run[name] for run in runs] for name in runs[0]}
 
@@ -135,13 +140,9 @@ class Study:
         """Choose, on validation, the best SAA that sheds 30% of its units for free."""
 
         def rank(settings: dict[str, Any]) -> tuple[float, ...]:
-            seeded = (settings | {"seed": seed} for seed in range(2))
-            runs = [
-                self.results.get(self._run, settings=s, final=False) for s in seeded
-            ]
+            runs = self.runs(settings, "first half", count=1)
             units, before, after = (
-                np.mean([run[name] for run in runs])
-                for name in ("units", "error", "pruned_error")
+                runs[name][0] for name in ("units", "error", "pruned_error")
             )
             return max(units, self.units * 0.7), max(after - before, 0.15), after
 
@@ -171,33 +172,28 @@ def table_2(studies: list[Study]) -> None:
             runs = study.runs(study.settings(model))
             error, active = experiment.spread(runs["error"]), np.mean(runs["active"])
             cells = [error, published or "-", welch(runs["error"], plain)]
-            rows.append(
-                [study.name, model, *cells, f"{active:.0f}", max(runs["seconds"])]
-            )
-    header = ["Error, %", "Published", "p against AA", "Active, %", "Longest, s"]
+            rows.append([study.name, model, *cells, f"{active:.0f}"])
+    header = ["Error, %", "Published", "p against AA", "Active, %"]
     experiment.print_table(["Data", "Model", *header], rows)
+
+
+def pruning_cells(runs: dict[str, list[float]]) -> list[str]:
+    """Format the units that are left, and the errors before and after."""
+    errors = runs["error"], runs["pruned_error"]
+    units = experiment.spread(runs["units"], 0)
+    return [units, *map(experiment.spread, errors), welch(*errors)]
 
 
 def tables_3_and_4(studies: list[Study]) -> None:
     """Print what pruning costs, and how the AA and DAA do with as few units."""
     pruned, narrow = [], []
     for study in studies:
-        models = {model: study.settings(model) for model in ("SDAA", "SAA")}
+        for model in ("SDAA", "SAA"):
+            runs = study.runs(study.settings(model))
+            pruned.append([study.name, model, *pruning_cells(runs)])
         if study.name == "bg-img":
-            models["set for pruning"] = study.settings_for_pruning()
-        for model, settings in models.items():
-            runs = study.runs(settings)
-            errors = runs["error"], runs["pruned_error"]
-            units = experiment.spread(runs["units"], 0)
-            pruned.append(
-                [
-                    study.name,
-                    model,
-                    units,
-                    *map(experiment.spread, errors),
-                    welch(*errors),
-                ]
-            )
+            own = study.runs(study.settings_for_pruning(), "second half")
+            pruned.append([study.name, "set for pruning", *pruning_cells(own)])
         size = {"units": round(np.mean(runs["units"]))}
         for model in ("AA", "DAA"):
             errors = study.runs(study.settings(model) | size)["error"]

@@ -108,12 +108,9 @@ def main() -> None:
         ]
         values = errors[recipe, start] = [result["error"] for result in runs]
         each = ", ".join(f"{value:.2f}" for value in values)
-        minutes = f"{max(result['seconds'] for result in runs) / 60:.1f}"
         published = PUBLISHED[recipe, start]
-        rows.append(
-            [recipe, start, experiment.spread(values), each, published, minutes]
-        )
-    header = ["Digits", "Start", "Error, %", "Runs", "Published", "Longest, min"]
+        rows.append([recipe, start, experiment.spread(values), each, published])
+    header = ["Digits", "Start", "Error, %", "Runs", "Published"]
     experiment.print_table(header, rows)
     if args.runs > 1 and len(args.starts) == 2:
         for recipe in recipes:
