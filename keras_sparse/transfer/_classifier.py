@@ -42,8 +42,8 @@ def classifier(
         learning_rate: Adam's rate, or a schedule.
         encoder_rate: The factor on every step of the copied layers' weights. The
             default suits few labels: 0.05 with a `PrototypeCoder`, 0.01 with a
-            `PatchCoder`, 0.1 for any other stack, a convolutional coder or a
-            `SparseAutoencoder`, and 1 for the papers' dense coders.
+            `PatchCoder`, 1 for the papers' dense coders, a `DictionaryCoder` or a
+            `SparseRBM`, and otherwise 0.1. A stack takes the lowest, up to 0.1.
         logit_penalty: The factor on the squared logits. Like label smoothing, it
             lowers the error and makes the probabilities a little too modest.
         class_names: The label of each class. By default the sorted strings of the
