@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -28,6 +29,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 @pytest.fixture(autouse=True)
 def _seeded():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    yield
+    # Compiled graphs outlive their test, and every later collection would scan them.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

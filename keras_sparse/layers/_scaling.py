@@ -12,7 +12,7 @@ from keras_sparse import _backend, _data, _steps
 from keras_sparse._backend import Shape, Tensor, to_numpy
 from keras_sparse.layers._sparsify import BOUNDS
 
-# In training, a value counts for no more than this many ranges beyond the usual range.
+# In training, a value this many ranges beyond the usual range is moved to its edge.
 MARGIN = 3.0
 
 
@@ -93,7 +93,9 @@ class InputScaling(keras.layers.Layer):
         if not self.mode:
             return x
         margin = ops.where(self.high > self.low, MARGIN * (self.high - self.low), 1e38)
-        return ops.minimum(ops.maximum(x, self.low - margin), self.high + margin)
+        # Even at the margin, one row could silence a logistic for hundreds more.
+        x = ops.where(x < self.low - margin, self.low, x)
+        return ops.where(x > self.high + margin, self.high, x)
 
     def deviations(self) -> Tensor:
         """Return each feature's standard deviation, or 1 if all share a unit."""

@@ -33,18 +33,17 @@ def test_a_wild_value_leaves_the_scaling_alone(make, spoil):
 
 @pytest.mark.parametrize("model", [SAA, EBC])
 def test_a_wild_value_costs_no_accuracy(model, digits):
-    x, y, spoiled = (
-        digits.x_train[:3000],
-        digits.y_train[:3000],
-        digits.x_train[:3000].copy(),
-    )
+    x, spoiled = digits.x_train[:3000], digits.x_train[:3000].copy()
     with_one_value(spoiled)
     spoiled[9] *= 255
     coders = model(64, seed=0), model(64, seed=0)
     for coder, rows in zip(coders, (x, spoiled), strict=True):
         coder.fit(rows, epochs=3, verbose=0)
-    clean, found = (probe_accuracy(coder.encode(x), y) for coder in coders)
+    codes = [coder.encode(digits.x_train) for coder in coders]
+    clean, found = (probe_accuracy(own, digits.y_train) for own in codes)
     assert found > clean - 0.02
+    clean, found = (coders[0].active(own).mean() for own in codes)
+    assert found == pytest.approx(clean, rel=0.07)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
