@@ -191,11 +191,8 @@ if args.photographs:
     grey = cut(20, 43_008, remove_mean=True, color_mode="grayscale").reshape(-1, 400)
     every |= jobs("photographs", grey, cut(24, 14_288), 512, 300)
 settings = "Rows; batch; times its default rate"
+names = [name for name in every if args.only in name][: 1 if args.quick else None]
 timing.print_table(
     ["", "Goal", "Ours, s", settings, "Tuned plain Keras, s", settings, "Ratio"],
-    (
-        [name, *job()]
-        for name, job in list(every.items())[: 1 if args.quick else None]
-        if args.only in name
-    ),
+    ([name, *every[name]()] for name in names),
 )

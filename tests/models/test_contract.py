@@ -56,6 +56,10 @@ MODES = {
 if keras.backend.backend() == "torch":
     # `torch.compile` takes minutes, and needs a C++ compiler.
     del MODES["jit"]
+if keras.backend.backend() == "jax":
+    # There, what is not compiled is eager.
+    del MODES["graph"]
+USUAL, *OTHER_MODES = MODES
 
 
 def parts_of(kind):
@@ -107,7 +111,7 @@ def outputs(model, x):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("snapshots")
-    return {name: trained(name, "graph", folder) for name in MODELS}
+    return {name: trained(name, USUAL, folder) for name in MODELS}
 
 
 def test_nothing_public_is_missing_from_this_file():
@@ -138,7 +142,7 @@ def test_the_config_is_whole_and_survives_json(name):
     assert arguments - unstored <= set(made.get_config())
 
 
-@pytest.mark.parametrize("mode", list(MODES)[1:])
+@pytest.mark.parametrize("mode", OTHER_MODES)
 @pytest.mark.parametrize("name", MODELS)
 def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
     (expected, usual), (model, logs) = models[name], trained(name, mode, tmp_path)
