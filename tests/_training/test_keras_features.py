@@ -136,9 +136,9 @@ def test_a_nan_in_batch_500_leaves_weights_that_have_learned():
 
 
 def test_a_memory_map_is_split_and_read_in_flat_memory(tmp_path):
-    shape = (60_000, 256)
+    shape = (120_000, 256)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "float32", shape)
-    x[:] = np.tile(table(100, 256), (600, 1))
+    x[:] = np.tile(table(100, 256), (1200, 1))
     coder = SAA(2, None, seed=0)
     coder.fit(x[:1024], batch_size=1024, validation_data=x[:1024], verbose=0)
     tracemalloc.start()
