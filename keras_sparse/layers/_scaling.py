@@ -92,10 +92,11 @@ class InputScaling(keras.layers.Layer):
         """Return `x` with its wild values clipped, so that none can upset a fit."""
         if not self.mode:
             return x
-        margin = ops.where(self.high > self.low, MARGIN * (self.high - self.low), 1e38)
+        low, high = map(ops.convert_to_tensor, (self.low, self.high))
+        margin = ops.where(high > low, MARGIN * (high - low), 1e38)
         # Even at the margin, one row could silence a logistic for hundreds more.
-        x = ops.where(x < self.low - margin, self.low, x)
-        return ops.where(x > self.high + margin, self.high, x)
+        x = ops.where(ops.less(x, low - margin), low, x)
+        return ops.where(x > high + margin, high, x)
 
     def deviations(self) -> Tensor:
         """Return each feature's standard deviation, or 1 if all share a unit."""
