@@ -244,15 +244,6 @@ class ConvAutoAssociator(Plain):
         return self.step(recorded, loss, 0, 1)
 
 
-def l1_autoencoder(features: int, units: int) -> keras.Model:
-    """Return the sparse autoencoder of the Keras blog, with options for speed."""
-    penalty = keras.regularizers.L1(1e-4)
-    hidden = layers.Dense(units, "relu", activity_regularizer=penalty)
-    model = keras.Sequential([keras.Input((features,)), hidden, layers.Dense(features)])
-    model.compile("adam", "mse", jit_compile=True, steps_per_execution=16)
-    return model
-
-
 def scaled(x: np.ndarray) -> np.ndarray:
     """Return rows as a coder scales them: flat ones by feature, images by channel."""
     x = x - x.reshape(-1, x.shape[-1]).mean(axis=0, dtype="float64")

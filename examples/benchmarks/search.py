@@ -29,7 +29,6 @@ for method, seed in [("grid", 0), *(("bayesian", seed) for seed in range(args.se
     noise = np.sqrt(found.score * (1 - found.score) / len(data.x_val))
     print(
         f"{method}, seed {seed}: validation error {found.score:.2%} (standard error "
-        f"{noise:.2%}), {len(found.trials)} trials in "
-        f"{sum(trial['seconds'] for trial in found.trials):.0f} s",
+        f"{noise:.2%}), {len(found.trials)} trials",
         flush=True,
     )

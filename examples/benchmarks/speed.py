@@ -1,8 +1,8 @@
 """Rows per second of `fit` and `encode`, beside their peers and the hardware's limit.
 
 Within each table, all jobs are warmed up and then take turns. Ours are timed around
-the whole call, with default settings. The peers get scaled rows in a ready data set,
-and need the TensorFlow backend.
+the whole call, with default settings. On TensorFlow the peers get scaled rows in a
+ready data set. Elsewhere the only one is the L1 autoencoder, which gets an array.
 """
 
 import contextlib
@@ -16,7 +16,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import plain
 import timing
 from sklearn.datasets import load_sample_images
 
@@ -25,6 +24,8 @@ import keras_sparse as ks
 SAA, EBC = ks.models.SparseAutoAssociator, ks.models.EnergyBasedCoder
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 Jobs = dict[str, Callable[[], float]]
+if ON_TENSORFLOW:
+    import plain
 
 
 def rate(job: Callable[[np.ndarray], Any], x: np.ndarray) -> Callable[[], float]:
@@ -35,7 +36,20 @@ def ours(coder: ks.models.Coder, x: np.ndarray) -> Callable[[], float]:
     return rate(lambda rows: coder.fit(rows, batch_size=128, verbose=0), x)
 
 
+def l1_autoencoder(features: int, units: int) -> keras.Model:
+    """Return the sparse autoencoder of the Keras blog, with options for speed."""
+    penalty = keras.regularizers.L1(1e-4)
+    hidden = keras.layers.Dense(units, "relu", activity_regularizer=penalty)
+    model = keras.Sequential(
+        [keras.Input((features,)), hidden, keras.layers.Dense(features)]
+    )
+    model.compile("adam", "mse", jit_compile=True, steps_per_execution=16)
+    return model
+
+
 def tuned(model: keras.Model, x: np.ndarray) -> Callable[[], float]:
+    if not ON_TENSORFLOW:
+        return rate(lambda rows: model.fit(rows, rows, 128, verbose=0), x)
     x, is_own = plain.scaled(x), isinstance(model, plain.Plain)
     if is_own:
         model.tune(x)
@@ -54,26 +68,23 @@ def limit(multiplications: int) -> Callable[[], float]:
     return lambda: timing.peak_flops() / (2 * multiplications)
 
 
-def peers(x: np.ndarray, **makers: Callable[[], keras.Model]) -> Jobs:
-    names = {"same": "tuned plain Keras", "l1": "tuned L1 autoencoder"}
-    return {names[k]: tuned(make(), x) for k, make in makers.items() if ON_TENSORFLOW}
+def peer(x: np.ndarray, make: Callable[[], keras.Model]) -> Jobs:
+    return {"tuned plain Keras": tuned(make(), x)} if ON_TENSORFLOW else {}
 
 
 def auto_associator(x: np.ndarray, units: int) -> Jobs:
     sizes = x.shape[1], units
     jobs = {"ours": ours(SAA(units), x), "limit": limit(7 * x.shape[1] * units)}
-    return jobs | peers(x, same=lambda: plain.SparseAutoAssociator(*sizes))
+    return jobs | peer(x, lambda: plain.SparseAutoAssociator(*sizes))
 
 
 def energy_based(x: np.ndarray, units: int) -> Jobs:
     features = x.shape[1]
     # Five products with a kernel; the Gram matrix; three products with that.
     products = 5 * features * units + units**2 * (features // 128 + 3)
-    return {"ours": ours(EBC(units), x), "limit": limit(products)} | peers(
-        x,
-        same=lambda: plain.EnergyBasedCoder(features, units),
-        l1=lambda: plain.l1_autoencoder(features, units),
-    )
+    jobs = {"ours": ours(EBC(units), x), "limit": limit(products)}
+    jobs["tuned L1 autoencoder"] = tuned(l1_autoencoder(features, units), x)
+    return jobs | peer(x, lambda: plain.EnergyBasedCoder(features, units))
 
 
 def convolutional(x: np.ndarray) -> Jobs:
@@ -81,7 +92,7 @@ def convolutional(x: np.ndarray) -> Jobs:
     side, channels = x.shape[2:]
     products = 2 * side**2 * channels * 25 * 32 + (side // 2 - 4) ** 2 * 800 * 128
     jobs = {"ours": ours(ks.models.ConvAutoAssociator(), x), "limit": limit(products)}
-    return jobs | peers(x[:2048], same=lambda: plain.ConvAutoAssociator(side, channels))
+    return jobs | peer(x[:2048], lambda: plain.ConvAutoAssociator(side, channels))
 
 
 def cliffs(coder: ks.models.Coder, x: np.ndarray) -> Jobs:
