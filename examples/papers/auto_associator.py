@@ -13,7 +13,7 @@ import keras_sparse as ks
 
 VARIANTS = ["basic", "bg-rand", "bg-img"]
 # Every search's first trial: the middle of the range of `sparsity_rate`.
-START: dict[str, Any] = {"name": "coder", "sparsity_rate": 0.25}
+START: dict[str, Any] = {"name": "coder", "sparsity_rate": 0.3}
 NOISE = {"corruption": [0.1, 0.2, 0.4]}
 L1 = [keras.regularizers.L1(weight) for weight in (0.03, 0.01, 0.1, 0.3)]
 SELECTIVITY = [

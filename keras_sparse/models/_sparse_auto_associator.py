@@ -348,10 +348,11 @@ class SparseAutoAssociator(Coder):
         return {"units": len(kept), "rule": self.rule and self.rule.within(len(kept))}
 
     def search_space(self) -> dict[str, Any]:
-        space = super().search_space()
+        space: dict[str, Any] = {"learning_rate": (2e-3, 1.5e-2)}
         if self.can("scale_sparsity"):
-            space["sparsity_rate"] = (0.1, 0.6)
-        return space | {"weight_decay": (0.1, 3.0), "corruption": [0.0, 0.1, 0.2, 0.4]}
+            space["sparsity_rate"] = (0.1, 1.0)
+        # Noisy data needs the top of each range, or the codes copy the noise.
+        return space | {"weight_decay": (0.2, 6.0), "corruption": [0.0, 0.1, 0.2, 0.4]}
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
