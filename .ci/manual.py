@@ -21,11 +21,11 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each example's command lines, before `--quick`. The others need no arguments.
 ARGUMENTS = {
     "auto_associator.py": [
-        "--photographs {photos} --variants basic --runs 1 --trials 1"
+        "--photographs {photos} --variants bg-img --runs 1 --trials 1"
     ],
     "deep.py": ["dense --runs 1", "convolutional --runs 1"],
     "energy_based.py": ["gabors --photographs {photos} --runs 1", "digits --runs 1"],
-    "lenet.py": ["--runs 1"],
+    "lenet.py": ["--runs 1 --starts pretrained --dtype float32"],
     "restoration.py": ["--photographs {photos}"],
     "defaults.py": ["--photographs {photos}"],
 }

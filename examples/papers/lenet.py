@@ -54,10 +54,11 @@ def run(
     distorted_epochs: int,
     plain_epochs: int,
     dropout: float,
+    dtype: str,
 ) -> dict[str, float]:
     """Train one network and return its error on the held-out digits."""
     x, y, x_held_out, y_held_out = data
-    keras.config.set_dtype_policy("mixed_bfloat16")
+    keras.config.set_dtype_policy(dtype)
     keras.utils.set_random_seed(seed)
     net = ks.models.LeNet(x.shape[1:], 10, batch_normalization=True, dropout=dropout)
     callbacks = []
@@ -82,6 +83,7 @@ def main() -> None:
     parser = experiment.parser(__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--starts", nargs="+", default=["random", "pretrained"])
+    parser.add_argument("--dtype", default="mixed_bfloat16", help="a dtype policy")
     parser.add_argument("--recipes", nargs="+", default=list(RECIPES))
     parser.add_argument(
         "--validate",
@@ -103,7 +105,9 @@ def main() -> None:
     job, rows, errors = functools.partial(run, data), [], {}
     for recipe, start in itertools.product(recipes, args.starts):
         runs = [
-            results.get(job, start=start, seed=seed, **recipes[recipe])
+            results.get(
+                job, start=start, seed=seed, dtype=args.dtype, **recipes[recipe]
+            )
             for seed in range(args.runs)
         ]
         values = errors[recipe, start] = [result["error"] for result in runs]
