@@ -110,7 +110,8 @@ class Study:
 
         most_removed = config.pop("most_removed", None)
         coder = ks.models.SparseAutoAssociator.from_config(config)
-        logs = coder.fit(x, None, BATCH_SIZE, self.epochs, verbose=0).history
+        # At the default batch, as in the search that chose these rates.
+        logs = coder.fit(x, epochs=self.epochs, verbose=0).history
         result = {"error": error(coder), "active": 100 * logs["active_fraction"][-1]}
         if coder.rule is None:
             return result

@@ -13,7 +13,7 @@ import keras_sparse as ks
 SAA, Stack = ks.models.SparseAutoAssociator, ks.models.Stack
 BATCH_SIZE = 125
 # What the searches of auto_associator.py choose for one stage on bg-rand.
-FIRST = {"learning_rate": 6e-3, "sparsity_rate": 0.285, "weight_decay": 2.0}
+FIRST = {"learning_rate": 1.5e-2, "sparsity_rate": 1.0, "weight_decay": 0.532}
 # Each dense model, given a way to make its first stage and the width of the others.
 DENSE = {
     "One stage": lambda first, width: first,
@@ -58,7 +58,7 @@ class Study:
             coder = DENSE[model](
                 SAA(64 if quick else 784, **FIRST), 32 if quick else 400
             )
-            logs = coder.fit(x, None, BATCH_SIZE, epochs, verbose=0).history
+            logs = coder.fit(x, epochs=epochs, verbose=0).history
             last = slice(epochs - 1, None, epochs)
             result["active"] = [100 * share for share in logs["active_fraction"][last]]
             result["dead"] = logs["dead_units"][last]
