@@ -75,6 +75,7 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
 
 
 @pytest.mark.parametrize("path", PUBLIC)
+@pytest.mark.slow
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module, name = path.split(".")

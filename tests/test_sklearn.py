@@ -66,6 +66,7 @@ def inapplicable(estimator):
     [SparseFeatures(**QUICK), FewLabelClassifier(**QUICK)],
     expected_failed_checks=inapplicable,
 )
+@pytest.mark.slow
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setattr(
         _base, "_default_coder", lambda: eager(SAA(12, None, scaling="feature"))
@@ -100,6 +101,7 @@ def test_data_frames_after_pickling(trained):
         features.inverse_transform(rows)
 
 
+@pytest.mark.slow
 def test_fits_in_another_process(monkeypatch):
     # JAX starts faster than TensorFlow, and a pickle moves between backends.
     monkeypatch.setenv("KERAS_BACKEND", "jax")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 SCRIPT = Path(__file__).with_name("devices.py")
 
@@ -38,6 +39,7 @@ def assert_match(one, two):
         np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_weights_state_and_logs_match_one_device(tmp_path):
     run([tmp_path / "local.npz", 2])
     local = dict(np.load(tmp_path / "local.npz"))

@@ -32,6 +32,7 @@ def test_a_wild_value_leaves_the_scaling_alone(make, spoil):
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_a_wild_value_costs_no_accuracy(model, digits):
     x, spoiled = digits.x_train[:3000], digits.x_train[:3000].copy()
     with_one_value(spoiled)

@@ -68,6 +68,7 @@ def test_weights_in_a_stream_count_as_in_an_array():
     assert expected[0] != pytest.approx(coder.evaluate(X, verbose=0)[0])
 
 
+@pytest.mark.slow
 def test_a_fit_killed_and_resumed_ends_on_the_same_weights(tmp_path):
     code = """
 import os, signal, sys, keras, numpy, keras_sparse as ks
@@ -93,6 +94,7 @@ coder.fit(numpy.load(sys.argv[2]), epochs=4, shuffle=False, callbacks=callbacks)
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_awkward_data_trains_as_well_as_clean_data(model, digits):
     x = digits.x_train[:2048, ::2, ::2].reshape(2048, -1)
     coder = model(48, seed=0)

@@ -135,6 +135,7 @@ def test_several_optimizers_are_refused(make):
 
 
 @every_coder
+@pytest.mark.slow
 def test_the_image_data_format_changes_nothing(make):
     def results():
         keras.utils.set_random_seed(0)
@@ -154,6 +155,7 @@ def test_the_image_data_format_changes_nothing(make):
 
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 @every_coder
+@pytest.mark.slow
 def test_float64_trains_and_float16_points_to_mixed(make):
     if keras.backend.backend() == "torch" and isinstance(make(), CONV):
         pytest.skip("Keras's own `Conv2D` fails in float64 on PyTorch.")
@@ -213,6 +215,7 @@ def test_the_bar_ends_at_its_total_and_counts_are_whole(make, capsys):
     assert (f"Stage 2: {coder.stages[-1].name}" in text) == coder.can("stages")
 
 
+@pytest.mark.slow
 def test_a_second_fit_of_a_stack_is_no_worse_than_a_fresh_one(digits):
     x, y = digits.x_train[:2000], digits.y_train[:2000]
     fresh, again = (Stack([CONV((8, 16)), PROTOTYPES(128)], seed=0) for _ in range(2))

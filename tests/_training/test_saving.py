@@ -89,6 +89,7 @@ def test_every_option_survives_and_a_fit_at_rate_zero_changes_nothing(model, tmp
         assert_same_weights(stage.encoder_steps()[0][:2], known.encoder_steps()[0][:2])
 
 
+@pytest.mark.slow
 def test_tied_coder_continues_in_a_new_process(tmp_path):
     coder = SAA(6, "stochastic", 0.2, tied=True, seed=0)
     coder.fit(X, verbose=0)

@@ -138,6 +138,7 @@ def test_a_convnet_is_as_good_at_inference_as_in_training(digits):
 @pytest.mark.parametrize(
     "below", [lambda: [Flatten(), Dense(128)], lambda: [Conv2D(16, 5, 2)]]
 )
+@pytest.mark.slow
 def test_the_drop_in_is_sparse_and_near_a_relu(digits, below):
     accuracy, _, active = classify(digits, *below(), Logistic())
     assert accuracy > classify(digits, *below(), keras.layers.ReLU())[0] - 0.03
@@ -185,6 +186,7 @@ assert_same_weights(weights(contextlib.nullcontext), weights(spread()), 1e-4)
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="one device only")
+@pytest.mark.slow
 def test_two_devices_train_as_one():
     run_python(TWO_DEVICES, Path(__file__).parents[1] / "_backend")
 

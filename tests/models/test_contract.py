@@ -144,6 +144,7 @@ def test_the_config_is_whole_and_survives_json(name):
 
 @pytest.mark.parametrize("mode", OTHER_MODES)
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
     (expected, usual), (model, logs) = models[name], trained(name, mode, tmp_path)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
@@ -166,6 +167,7 @@ def test_every_mode_trains_to_the_same_model(models, name, mode, tmp_path):
     np.testing.assert_allclose(outputs(model, X[:1]), found[:1], atol=2e-2)
 
 
+@pytest.mark.slow
 def test_saved_files_give_the_same_outputs_in_a_new_process(models, tmp_path):
     np.save(tmp_path / "x.npy", X)
     for name, (model, _) in models.items():

@@ -39,6 +39,7 @@ def quality(model, x, units, epochs):
 
 @pytest.mark.parametrize("model", [SAA, EBC])
 @pytest.mark.parametrize("data", [patches, colour_patches, wine_table])
+@pytest.mark.slow
 def test_defaults_learn(model, data):
     unexplained, active, dead = quality(model, *data())
     assert unexplained < 0.35

@@ -91,6 +91,7 @@ def mixtures(count):
 
 
 @pytest.mark.parametrize("rule", [TopK(3), BatchTopK(3), JumpReLU(3), None], ids=repr)
+@pytest.mark.slow
 def test_it_finds_the_directions_that_the_data_was_made_from(rule):
     (x, directions), coder = mixtures(16_384), SAE(96, rule, seed=0)
     coder.fit(x.astype("float16"), epochs=8, verbose=0)

@@ -95,6 +95,7 @@ def test_patch_stages_slide_the_coder_and_pool():
     assert stack.decode(maps).shape == x.shape
 
 
+@pytest.mark.slow
 def test_end_to_end_epochs_lower_the_error_of_the_whole():
     def error(epochs):
         coders = [SAA(12, tied=True), SAA(8, None), SAA(6)]
@@ -127,6 +128,7 @@ def test_masked_units_keep_their_shapes_until_pruned(above):
     np.testing.assert_allclose(*outputs, atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_fit_resumed_in_a_later_stage_matches_an_unbroken_one(tmp_path):
     def make():
         coders = [EBC(4), SAA(5, corruption=0.2)]
@@ -190,6 +192,7 @@ def test_bad_stacks_are_refused():
         Stack([SAA(4), SAA(4)]).fit(iter([X]))
 
 
+@pytest.mark.slow
 def test_upper_stages_stay_sparse_and_alive_by_default(digits):
     x, activity = digits.x_train[:4000], {}
     for factor in (1, 10):

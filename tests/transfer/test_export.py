@@ -72,6 +72,7 @@ def test_litert(both, tmp_path):
     np.testing.assert_allclose(served, array(both(X)), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_classifiers_load_without_this_package(tmp_path):
     nets = [classifier_of(adapted(make(), X)) for make in CODERS.values()]
     np.save(tmp_path / "x.npy", X)

@@ -74,6 +74,7 @@ def test_labels_of_every_form_and_one_label_a_class():
 
 
 @every_coder
+@pytest.mark.slow
 def test_any_coder_will_do(make):
     x, y = images(24, (8, 8, 1)), np.arange(24) % 2
     x[y == 1, 2:6] += 1

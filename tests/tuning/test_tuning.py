@@ -313,6 +313,7 @@ def test_the_returned_classifier_is_the_one_that_got_the_score(tmp_path):
     np.testing.assert_allclose(keras.ops.convert_to_numpy(loaded(x)), chances, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_stock_tuner_gets_the_coder_that_got_the_score(tmp_path):
     hypermodel = tuning.EnergyBasedCoderHyperModel(
         EnergyBasedCoder(4), epochs=2, max_active_fraction=1.0
