@@ -41,7 +41,10 @@ PUBLISHED = {
     "bg-rand": [22.4, 19.5, 19.5, 19.5],
     "bg-img": [25.6, 23.6, 23.4, 23.0],
 }
+PRUNING_COLUMNS = ["Units", "Error before, %", "Error after, %", "p"]
 BATCH_SIZE = 125
+# The share of its units that the SAA of Table 4 loses.
+REMOVED = 0.3
 
 
 class Study:
@@ -55,9 +58,8 @@ class Study:
         self.data = ks.datasets.mnist_variant(
             name, digits, backgrounds=backgrounds, sizes=sizes
         )
-        # Pruning's cost is too small to see on 2,000 digits, so its settings are
-        # chosen, and then measured, on two halves of those and of 8,000 more: the
-        # digits that the split leaves out.
+        # Pruning's cost is too small to see on 2,000 digits, so it is measured on 8,000
+        # more: those that the split leaves out.
         larger = (*sizes[:2], sizes[2] + 4 * sizes[1])
         spare = ks.datasets.mnist_variant(
             name, digits, backgrounds=backgrounds, sizes=larger
@@ -65,8 +67,7 @@ class Study:
         x = np.concatenate([self.data.x_val, spare.x_test[sizes[2] :]])
         y = np.concatenate([self.data.y_val, spare.y_test[sizes[2] :]])
         self.held_out = {
-            "first half": (x[::2], y[::2]),
-            "second half": (x[1::2], y[1::2]),
+            "validation": (x, y),
             "test": (self.data.x_test, self.data.y_test),
         }
         self.results = experiment.Results(args, "auto_associator", variant=name)
@@ -108,7 +109,7 @@ class Study:
             net.fit(x, y, BATCH_SIZE, self.epochs, verbose=0)
             return experiment.error(net, *self.held_out[on])
 
-        most_removed = config.pop("most_removed", None)
+        removed = config.pop("removed", None)
         coder = ks.models.SparseAutoAssociator.from_config(config)
         # At the default batch, as in the search that chose these rates.
         logs = coder.fit(x, epochs=self.epochs, verbose=0).history
@@ -116,10 +117,7 @@ class Study:
         if coder.rule is None:
             return result
         peaks = coder.encode(x).max(axis=0)
-        # The paper's threshold is 0. A lower one spares the units nearest to firing.
-        threshold = (
-            min(0.0, float(np.quantile(peaks, most_removed))) if most_removed else 0.0
-        )
+        threshold = float(np.quantile(peaks, removed)) if removed else 0.0
         if peaks.max() <= threshold:
             # Codes that all stay under the threshold can still classify well.
             return result | {"pruned_error": np.nan, "units": 0}
@@ -127,33 +125,13 @@ class Study:
         after = result["error"] if small.units == coder.units else error(small)
         return result | {"pruned_error": after, "units": small.units}
 
-    def runs(
-        self, settings: dict[str, Any], on: str = "test", count: int = 0
-    ) -> dict[str, list[float]]:
+    def runs(self, settings: dict[str, Any], on: str = "test") -> dict[str, list]:
         """Train with each seed, and list each measure `on` some held-out digits."""
         runs = [
             self.results.get(self._run, settings=settings | {"seed": seed}, on=on)
-            for seed in range(count or self.args.runs)
+            for seed in range(self.args.runs)
         ]
         return {name: [run[name] for run in runs] for name in runs[0]}
-
-    def settings_for_pruning(self) -> dict[str, Any]:
-        """Choose, on validation, the best SAA that sheds 30% of its units for free."""
-
-        def rank(settings: dict[str, Any]) -> tuple[float, ...]:
-            runs = self.runs(settings, "first half", count=1)
-            units, before, after = (
-                runs[name][0] for name in ("units", "error", "pruned_error")
-            )
-            return max(units, self.units * 0.7), max(after - before, 0.15), after
-
-        # Faster fine-tuning would wake the dead units, and then they would be missed.
-        shared = self.settings("SAA") | {"most_removed": 0.31, "fine_tune_rate": 2e-3}
-        candidates = [
-            shared | {"sparsity_rate": rate, "corruption": corruption}
-            for rate, corruption in itertools.product((0.3, 0.45), (0.0, 0.2))
-        ]
-        return min(candidates, key=rank)
 
 
 def welch(first: list[float], second: list[float]) -> str:
@@ -185,26 +163,27 @@ def pruning_cells(runs: dict[str, list[float]]) -> list[str]:
     return [units, *map(experiment.spread, errors), welch(*errors)]
 
 
-def tables_3_and_4(studies: list[Study]) -> None:
-    """Print what pruning costs, and how the AA and DAA do with as few units."""
-    pruned, narrow = [], []
-    for study in studies:
-        for model in ("SDAA", "SAA"):
-            runs = study.runs(study.settings(model))
-            pruned.append([study.name, model, *pruning_cells(runs)])
-        if study.name == "bg-img":
-            own = study.runs(study.settings_for_pruning(), "second half")
-            pruned.append([study.name, "set for pruning", *pruning_cells(own)])
-        size = {"units": round(np.mean(runs["units"]))}
-        for model in ("AA", "DAA"):
-            errors = study.runs(study.settings(model) | size)["error"]
-            p = welch(errors, runs["pruned_error"])
-            narrow.append(
-                [study.name, model, size["units"], experiment.spread(errors), p]
-            )
-    start = ["Data", "Model", "Units"]
-    experiment.print_table([*start, "Error before, %", "Error after, %", "p"], pruned)
-    experiment.print_table([*start, "Error, %", "p against the pruned SAA"], narrow)
+def table_3(studies: list[Study]) -> None:
+    """Print what it costs to prune the units that never fire."""
+    rows = (
+        [study.name, model, *pruning_cells(study.runs(study.settings(model)))]
+        for study in studies
+        for model in ("SDAA", "SAA")
+    )
+    experiment.print_table(["Data", "Model", *PRUNING_COLUMNS], rows)
+
+
+def table_4(study: Study) -> None:
+    """Print an SAA without its quietest units, and the AA and DAA with as few."""
+    runs = study.runs(study.settings("SAA") | {"removed": REMOVED}, "validation")
+    rows = [["SAA", *pruning_cells(runs)]]
+    units = round(np.mean(runs["units"]))
+    for model in ("AA", "DAA"):
+        settings = study.settings(model) | {"units": units}
+        errors = study.runs(settings, "validation")["error"]
+        p = welch(errors, runs["pruned_error"])
+        rows.append([model, units, "-", experiment.spread(errors), p])
+    experiment.print_table([study.name, *PRUNING_COLUMNS], rows)
 
 
 def main() -> None:
@@ -217,7 +196,8 @@ def main() -> None:
     digits = ks.datasets.load("mnist_sample" if args.quick else args.mnist)
     studies = [Study(name, digits, args) for name in args.variants]
     table_2(studies)
-    tables_3_and_4(studies)
+    table_3(studies)
+    table_4(studies[-1])
 
 
 if __name__ == "__main__":
