@@ -117,7 +117,11 @@ class Study:
         if coder.rule is None:
             return result
         peaks = coder.encode(x).max(axis=0)
-        threshold = float(np.quantile(peaks, removed)) if removed else 0.0
+        threshold = 0.0
+        if removed:
+            # Saturated units tie at the top, and must not all go.
+            top = np.nextafter(peaks.max(), -1, dtype=peaks.dtype)
+            threshold = float(min(np.quantile(peaks, removed), top))
         if peaks.max() <= threshold:
             # Codes that all stay under the threshold can still classify well.
             return result | {"pruned_error": np.nan, "units": 0}
