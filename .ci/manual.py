@@ -1,5 +1,6 @@
 """Runs every Python block of the README and docs, and every example in a quick mode.
 
+Arguments choose scripts by a part of their path. Only then do the benchmarks run.
 A block that imports keras_sparse begins a program. Any other continues the last one.
 """
 
@@ -57,8 +58,9 @@ def commands(scratch: Path) -> list[list[str]]:
             script = scratch / f"{page.stem}_page_{index}.py"
             script.write_text(program, "utf-8")
             jobs.append([str(script)])
-    wanted = tuple(sys.argv[1:]) or ""
-    return [job for job in jobs if Path(job[0]).name.startswith(wanted)]
+    if wanted := sys.argv[1:]:
+        return [job for job in jobs if any(part in job[0] for part in wanted)]
+    return [job for job in jobs if Path(job[0]).parent.name != "benchmarks"]
 
 
 def run(command: list[str], folder: str) -> None:

@@ -70,6 +70,7 @@ def test_a_unit_that_fires_once_in_1000_rows_is_alive():
     assert ks.pruning.prune(coder, X).kept_units.tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_pruning_on_a_few_rows_keeps_their_reconstructions(digits):
     coder, x = SAA(1500, seed=0), digits.x_train[:30, ::2, ::2]
     coder.fit(digits.x_train[:4000, ::2, ::2], epochs=2, verbose=0)

@@ -137,6 +137,7 @@ def test_a_nan_in_batch_500_leaves_weights_that_have_learned():
     assert all(np.isfinite(weight).all() for weight in matrices(coder))
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_split_and_read_in_flat_memory(tmp_path):
     shape = (120_000, 256)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "float32", shape)

@@ -52,6 +52,7 @@ def test_single_batches_learn_at_the_learning_rate(make):
 
 
 @every_coder
+@pytest.mark.slow
 def test_packed_arguments_mean_what_they_do_in_keras(make):
     plain, packed = eager(make()), eager(make())
     expected = plain.fit(X, validation_data=(OTHER, OTHER), verbose=0).history
@@ -65,6 +66,7 @@ def test_packed_arguments_mean_what_they_do_in_keras(make):
 
 
 @every_coder
+@pytest.mark.slow
 def test_a_target_is_used_or_refused_and_labels_are_ignored(make):
     plain, coder = fitted(eager(make())), eager(make())
     labelled = fitted(eager(make()), X, np.eye(4)[np.arange(16) % 4])
@@ -111,6 +113,7 @@ def test_test_hooks_see_every_batch(make):
 
 
 @every_coder
+@pytest.mark.slow
 def test_averaged_weights_are_swapped_in_for_validation(make):
     def losses(*watchers):
         coder = eager(

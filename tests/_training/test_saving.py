@@ -114,6 +114,7 @@ coder.save(sys.argv[1])
 @pytest.mark.parametrize(
     "make", [lambda: SAA(6, corruption=0.2, seed=0), lambda: EBC(6, seed=0)]
 )
+@pytest.mark.slow
 def test_a_resumed_fit_matches_an_unbroken_one(make, tmp_path):
     def interrupt(epoch, logs):
         if epoch == 2:

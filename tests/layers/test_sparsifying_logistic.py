@@ -128,6 +128,7 @@ def classify(digits, *layers):
     return *right, np.mean(codes > codes.max() / 10)
 
 
+@pytest.mark.slow
 def test_a_convnet_is_as_good_at_inference_as_in_training(digits):
     layers = Conv2D(16, 5, 2), Logistic(0.05), keras.layers.Rescaling(20)
     inference, training, _ = classify(digits, *layers)

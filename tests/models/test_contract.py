@@ -190,6 +190,7 @@ for path in folder.glob("*.keras"):
 
 
 @pytest.mark.parametrize("name", CODERS | DOCUMENTED)
+@pytest.mark.slow
 def test_every_coder_has_every_method_and_one_description(models, name):
     coder = models[name][0]
     codes = coder.encode(X)

@@ -49,6 +49,7 @@ def test_defaults_learn(model, data):
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_scale_and_offset_do_not_matter(model):
     x, *settings = small_digits()
     unexplained, _, dead = plain = quality(model, x, *settings)

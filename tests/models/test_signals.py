@@ -95,6 +95,7 @@ def test_channels_may_be_in_any_units(coder):
     assert CONV(rank=1).scaling == "feature" != CONV().scaling
 
 
+@pytest.mark.slow
 def test_unequal_lengths_give_a_classifier_for_any_length(tmp_path):
     (x, y), (new, truth) = waves(range(40, 100, 2)), waves([35, 36, 70, 120], 2)
     coder = eager(PATCHES(48, rank=1, seed=0))

@@ -111,6 +111,7 @@ def test_it_finds_the_directions_that_the_data_was_made_from(rule):
     [SAE, lambda *a, **o: SAA(*a, activation="relu", sparsify="forward", **o)],
     ids=["autoencoder", "forward"],
 )
+@pytest.mark.slow
 def test_units_stay_alive(make, digits):
     coder = make(256, TopK(4), seed=0)
     logs = coder.fit(digits.x_train[:, ::2, ::2], epochs=4, verbose=0).history

@@ -25,6 +25,7 @@ X = table()
 IN_ORDER = {"batch_size": 32, "shuffle": False, "verbose": 0}
 
 
+@pytest.mark.slow
 def test_one_fit_equals_fitting_each_stage_on_the_codes_below(tmp_path, capsys):
     def make():
         return [SAA(8, corruption=0.1, seed=1), EBC(6, seed=2)]
@@ -108,6 +109,7 @@ def test_end_to_end_epochs_lower_the_error_of_the_whole():
 
 
 @pytest.mark.parametrize("above", [lambda: SAA(5, None, tied=True), lambda: EBC(5)])
+@pytest.mark.slow
 def test_masked_units_keep_their_shapes_until_pruned(above):
     sparse = adapted(SAA(8), X)
     bias = sparse.encoder.get_layer("projection").bias

@@ -28,6 +28,7 @@ def trained(digits):
     ]
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_cut_the_error_and_digits_are_not_mirrored(trained, digits):
     alone, helped = (
         error(net, digits.x_test[:500], digits.y_test[:500]) for net in trained

@@ -232,6 +232,7 @@ def die_in_the_third_trial(directory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_killed_grid_resumes_with_its_best_model(tmp_path, tmp_path_factory):
     code = f"import test_tuning as t; t.die_in_the_third_trial({str(tmp_path)!r})"
     child = subprocess.run(
