@@ -98,9 +98,9 @@ def test_dropout_adds_the_variance_of_its_equation_in_training_alone(make):
     )
     lengths = np.sum(matrices(coder)[2] ** 2, axis=1)
     expected = np.mean((coder.encode(x) - coder.rest()) ** 2 @ lengths) * 0.2 / 0.8
-    assert coder.train_on_batch(x)[0] - plain.train_on_batch(x)[0] == pytest.approx(
-        expected, rel=0.2
-    )
+    # Each step draws anew, and its noise also meets the error that was there before.
+    noisy = np.mean([coder.train_on_batch(x)[0] for _ in range(12)])
+    assert noisy - plain.train_on_batch(x)[0] == pytest.approx(expected, rel=0.2)
 
 
 def test_a_convolutional_coder_decodes_other_sizes_as_well_as_its_own():

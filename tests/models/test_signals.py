@@ -100,7 +100,7 @@ def test_unequal_lengths_give_a_classifier_for_any_length(tmp_path):
     (x, y), (new, truth) = waves(range(40, 100, 2)), waves([35, 36, 70, 120], 2)
     coder = eager(PATCHES(48, rank=1, seed=0))
     coder.fit(x[:3], validation_data=x[3:], verbose=0)
-    rows = ks.transfer.rows_to_label(coder, x, 8)
+    rows = ks.transfer.rows_to_label(coder, x, 20)
     net = ks.transfer.fit_classifier(coder, [x[i] for i in rows], y[rows], x, verbose=0)
     net.save(tmp_path / "net.keras")
     net = keras.models.load_model(tmp_path / "net.keras")
