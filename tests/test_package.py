@@ -54,6 +54,7 @@ def test_imports_point_down_and_stay_out_of_keras_internals():
                 assert LEVEL[inner[0]] < LEVEL[own], (path, inner)
 
 
+@pytest.mark.slow
 def test_heavy_dependencies_load_on_first_use():
     code = """
 import sys, keras

@@ -20,6 +20,7 @@ def with_one_row(x):
 
 @pytest.mark.parametrize("spoil", [with_one_value, with_one_row])
 @every_coder
+@pytest.mark.slow
 def test_a_wild_value_leaves_the_scaling_alone(make, spoil):
     clean, spoiled = images(400, (8, 8, 1)), images(400, (8, 8, 1))
     spoil(spoiled)

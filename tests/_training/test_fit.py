@@ -21,6 +21,7 @@ def test_logged_loss_is_the_weighted_mean_over_rows():
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_validation_changes_nothing_and_equals_evaluate(model):
     plain, validated = model(6, seed=1), model(6, seed=1)
     plain.fit(X[:64], np.arange(64), 32, epochs=2, verbose=0)
@@ -107,6 +108,7 @@ def from_array():
     ],
     ids=["tf.data", "PyDataset", "generator", "loader"],
 )
+@pytest.mark.slow
 def test_streams_train_as_arrays_do(from_array, make, steps):
     coder = SAA(6, seed=0)
     if steps:
@@ -159,6 +161,7 @@ def test_a_huge_penalty_gives_a_warning():
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_mixed_precision_keeps_the_detail_of_offset_data(model):
     coders = [model(8, seed=0, dtype=dtype) for dtype in ("float32", "mixed_bfloat16")]
     losses = [c.fit(1000 + X, epochs=4, verbose=0).history["loss"] for c in coders]
@@ -168,6 +171,7 @@ def test_mixed_precision_keeps_the_detail_of_offset_data(model):
     np.testing.assert_allclose(*outputs, atol=0.1)
 
 
+@pytest.mark.slow
 def test_groups_of_any_size_train_and_validate_on_every_row():
     x, coder = table(300, 2400), SAA(2, None, learning_rate=0.0, seed=0)
     held_out = np.repeat(x, 2, 0) + np.linspace(0, 1, 600, dtype="float32")[:, None]

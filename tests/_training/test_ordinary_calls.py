@@ -31,6 +31,7 @@ def fitted(coder, *arguments, **options):
 
 
 @every_coder
+@pytest.mark.slow
 def test_single_batches_learn_at_the_learning_rate(make):
     coder = eager(make())
     if coder.can("stages"):
@@ -105,6 +106,7 @@ def test_a_stack_treats_callbacks_as_a_stock_model_would(tmp_path):
 
 
 @every_coder
+@pytest.mark.slow
 def test_test_hooks_see_every_batch(make):
     seen = []
     watch = callbacks.LambdaCallback(on_test_batch_end=lambda i, logs: seen.append(i))
@@ -175,6 +177,7 @@ def test_float64_trains_and_float16_points_to_mixed(make):
 
 
 @every_coder
+@pytest.mark.slow
 def test_what_is_frozen_loads_frozen_and_without_a_warning(make, tmp_path):
     coder = fitted(eager(make()))
     frozen = coder.stages[0] if coder.can("stages") else coder.encoder
@@ -206,6 +209,7 @@ def test_several_pytorch_processes_are_refused(make, monkeypatch):
 
 
 @every_coder
+@pytest.mark.slow
 def test_the_bar_ends_at_its_total_and_counts_are_whole(make, capsys):
     coder = eager(make())
     coder.fit(X, batch_size=6)

@@ -65,6 +65,7 @@ UNUSUAL = {
 
 
 @pytest.mark.parametrize("model", UNUSUAL)
+@pytest.mark.slow
 def test_every_option_survives_and_a_fit_at_rate_zero_changes_nothing(model, tmp_path):
     def size():
         return [SAA(4), PROTOTYPES(9)] if model is Stack else 9

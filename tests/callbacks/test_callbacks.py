@@ -70,6 +70,7 @@ def half_dead(x):
     return coder
 
 
+@pytest.mark.slow
 def test_revival_brings_units_back_and_helps(digits):
     x = digits.x_train[:1024, ::2, ::2]
     # One validation row leaves most units silent, which must not count.

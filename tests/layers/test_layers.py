@@ -29,6 +29,7 @@ def test_sparse_target_loss_ignores_the_batch_size(rule):
     np.testing.assert_allclose(losses, 2 * np.mean((codes - target) ** 2), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_layers_train_and_save_in_a_stock_model(tmp_path):
     x, activity = table() - 3, {}
     for weight in (0.0, 5.0):

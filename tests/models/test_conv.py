@@ -70,6 +70,7 @@ def test_a_step_descends_the_dense_reference_loss(shape, filters, whiten):
         assert np.sum((old - new) * direction) / 1e-2 == pytest.approx(slope, rel=5e-3)
 
 
+@pytest.mark.slow
 def test_defaults_learn_features_that_beat_random_ones(digits):
     coder, x = CONV((8, 32), seed=0), digits.x_train[:3000]
     logs = coder.fit(x, epochs=2, verbose=0).history

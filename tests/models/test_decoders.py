@@ -28,6 +28,7 @@ def network(activation="tanh"):
 
 
 @pytest.mark.parametrize("kind", [SAA, EBC])
+@pytest.mark.slow
 def test_a_decoder_network_learns_decodes_and_is_saved(kind, tmp_path):
     x, coder = table(), kind(5, decoder_network=network(), seed=0)
     coder.adapt(x)
@@ -84,6 +85,7 @@ def test_the_code_search_goes_through_the_network(solver):
         lambda **o: SAE(8, None, **o),
     ],
 )
+@pytest.mark.slow
 def test_dropout_adds_the_variance_of_its_equation_in_training_alone(make):
     x, options = np.tile(table(40), (200, 1)), {"seed": 0, "learning_rate": 0}
     plain, coder = (

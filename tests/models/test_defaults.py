@@ -61,6 +61,7 @@ def test_scale_and_offset_do_not_matter(model):
 @pytest.mark.parametrize(
     "load", [sklearn.datasets.load_digits, sklearn.datasets.load_diabetes]
 )
+@pytest.mark.slow
 def test_small_data_gets_sparse_codes(load):
     unexplained, active, _ = quality(SAA, load().data, 64, 10)
     assert unexplained < 0.35

@@ -133,6 +133,7 @@ def test_experts_find_the_directions_of_sparse_sources_and_tell_gaussian_rows():
 
 
 @pytest.mark.parametrize("kind", [EXPERTS, RBM, ks.models.DictionaryCoder])
+@pytest.mark.slow
 def test_scikit_learn_scores_by_the_energy_and_finds_odd_rows(kind):
     x, odd = table(300), 3 + 1.5 * np.random.default_rng(1).normal(size=(50, 10))
     features = ks.sklearn.SparseFeatures(

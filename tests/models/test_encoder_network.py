@@ -18,6 +18,7 @@ def network(*head):
 
 
 @pytest.mark.parametrize("model", [SAA, EBC])
+@pytest.mark.slow
 def test_it_learns_saves_prunes_and_transfers(model, tmp_path):
     own = network(keras.Input((10,)), keras.layers.BatchNormalization())
     start = own.get_weights()

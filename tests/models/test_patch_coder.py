@@ -54,6 +54,7 @@ def test_patches_are_white_and_fire_at_the_rate(coder):
     assert np.mean(codes > 0) == pytest.approx(0.2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_fit_beats_random_patches_and_pixels(digits):
     x, y, coder = digits.x_train[:1000], digits.y_train[:1000], PATCHES(64, seed=0)
     coder.adapt(x)

@@ -44,6 +44,7 @@ def test_every_unit_fires_at_about_the_rate(digits):
 
 
 @pytest.mark.parametrize("x", [np.ones((9, 3)), table(3), table(40)[:, [0, 0, 1]]])
+@pytest.mark.slow
 def test_degenerate_data_gives_finite_codes(x):
     coder = PROTOTYPES(8, seed=0)
     coder.fit(x, verbose=0)

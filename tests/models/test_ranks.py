@@ -59,6 +59,7 @@ def test_a_convolutional_coder(shape, size, pool, tmp_path):
 
 
 @layouts
+@pytest.mark.slow
 def test_a_patch_stage(shape, size, pool, tmp_path):
     x, options = images(16, shape), {"patch_size": [size], "pool_size": [pool]}
     stack = eager(Stack([SAA(3)], rank=len(size), **options))

@@ -111,6 +111,7 @@ def test_unequal_lengths_give_a_classifier_for_any_length(tmp_path):
     assert all(np.isfinite(weight).all() for weight in net.get_weights())
 
 
+@pytest.mark.slow
 def test_the_estimator_knows_signals_by_their_shape():
     labels = np.where(np.arange(40) < 6, Y, None)
     classifier = ks.sklearn.FewLabelClassifier(random_state=0).fit(X, labels)

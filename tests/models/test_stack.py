@@ -168,6 +168,7 @@ def test_the_stacks_rate_and_optimizer_reach_every_stage():
     ] * 2
 
 
+@pytest.mark.slow
 def test_schedule_and_revival_follow_the_stages():
     stack = Stack([SAA(8), EBC(6), SAA(6)], seed=0)
     schedule = ks.callbacks.SparsitySchedule([0, 1], per_stage=[1, 1, 4])

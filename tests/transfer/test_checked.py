@@ -40,6 +40,7 @@ def test_other_columns_are_refused(tmp_path):
             net.predict(frame[list("bac")])
 
 
+@pytest.mark.slow
 def test_labels_of_every_form_train_the_same_classifier(tmp_path):
     import tensorflow as tf
 
@@ -87,6 +88,7 @@ def assert_paced(coder, optimizer):
 
 
 @every_coder
+@pytest.mark.slow
 def test_encoder_rate_scales_every_copied_step(make):
     coder = eager(make())
     coder.fit(X, verbose=0)

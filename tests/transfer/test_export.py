@@ -49,6 +49,7 @@ def both(request):
     return keras.Model(inputs, keras.ops.concatenate(outputs, axis=-1))
 
 
+@pytest.mark.slow
 def test_saved_model(both, tmp_path, request):
     import tensorflow as tf
 
@@ -62,6 +63,7 @@ def test_saved_model(both, tmp_path, request):
 
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="JAX has no LiteRT export")
+@pytest.mark.slow
 def test_litert(both, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 

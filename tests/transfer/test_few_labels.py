@@ -38,6 +38,7 @@ def test_unlabelled_rows_cut_the_error_and_digits_are_not_mirrored(trained, digi
     assert trained[1].report["cross_validated_error"] == pytest.approx(helped, abs=0.08)
 
 
+@pytest.mark.slow
 def test_it_saves_checks_and_survives_fine_tuning(trained, digits, tmp_path):
     x, y, net = digits.x_test[:200], digits.y_test[:200], trained[1]
     net.save(tmp_path / "net.keras")

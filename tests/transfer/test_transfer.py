@@ -33,6 +33,7 @@ def test_stock_layers_reproduce_encode(coder):
     np.testing.assert_allclose(array(maps).reshape(-1, 9), codes, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_classifier_starts_at_encode_and_leaves_the_coder_alone(fitted):
     x, before = table(), fitted.get_weights()
     y = (x[:, 0] > 3).astype(int)

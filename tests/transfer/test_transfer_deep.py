@@ -107,6 +107,7 @@ def test_a_mismatch_in_any_layer_changes_nothing(coder):
         assert_same_weights(model.get_weights(), before)
 
 
+@pytest.mark.slow
 def test_a_dense_stack_starts_a_tanh_network_exactly():
     x, stack = table(), Stack([SAA(8), SAA(5)], seed=0)
     stack.fit(x, verbose=0)
@@ -127,6 +128,7 @@ def test_a_dense_stack_starts_a_tanh_network_exactly():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_classifier_starts_at_encode_and_is_stock(make):
     stack = make()
     stack.fit(X, verbose=0)

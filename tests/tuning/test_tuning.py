@@ -290,6 +290,7 @@ def test_another_searchs_folder_is_refused_and_other_files_are_kept(tmp_path):
     assert left == [".json", ".lock", ".npz", ".txt"]
 
 
+@pytest.mark.slow
 def test_the_returned_classifier_is_the_one_that_got_the_score(tmp_path):
     x, y = X[::2] + 0.3 * X[::-2], Y[::2]
     options = {
@@ -330,6 +331,7 @@ def test_a_stock_tuner_gets_the_coder_that_got_the_score(tmp_path):
     assert best.score == pytest.approx(unexplained, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_stack_is_searched_stage_by_stage_and_resumes(tmp_path):
     def search():
         stages = [ks.models.ConvAutoAssociator((2, 3)), ks.models.PrototypeCoder(4)]
@@ -354,6 +356,7 @@ def test_a_stack_is_searched_stage_by_stage_and_resumes(tmp_path):
     np.testing.assert_array_equal(*outputs)
 
 
+@pytest.mark.slow
 def test_pretraining_never_sees_the_validation_rows():
     seen = []
 
