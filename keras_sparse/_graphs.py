@@ -36,6 +36,9 @@ def _graph(model: keras.Model, x: Any) -> keras.Model:
         raise ValueError("The model has no known input shape: give a sample as `x`.")
 
     def symbol(part: Any) -> Any:
+        if isinstance(part, np.ndarray):
+            # JAX narrows 64-bit types, and warns if it is asked for one.
+            part = keras.ops.convert_to_tensor(part[:1])
         return keras.Input(
             part.shape[1:], dtype=keras.backend.standardize_dtype(part.dtype)
         )
